@@ -37,20 +37,31 @@ class Draw(NamedTuple):
         )
 
 
-class OutcomeTable(Node):
-    """Outcome lists packed into rows of `slots` outcomes, rarest first.
+class Row(NamedTuple):
+    """Which words of a row hold each of its outcomes, rarest first."""
 
-    A row holds `slots` codes (twice the next state, plus 1 for an end), their rewards,
-    `slots - 1` cumulative probabilities, and any noise. A short list is one row. A long one is an
-    alias table: a power of two of equally likely rows. The last list is the start's.
+    codes: tuple[int, ...]  # twice the next state, plus 1 for an end
+    rewards: tuple[int, ...]
+    edges: tuple[int, ...]  # the cumulative probabilities between outcomes
+    noise: tuple[int, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return max(self.codes + self.edges + self.noise) + 1
+
+
+class OutcomeTable(Node):
+    """Outcome lists packed into rows.
+
+    A short list is one row. A long one is an alias table: a power of two of equally likely rows.
+    The last list is the start's.
     """
 
     rows: Array  # (rows * width,) words
     spans: Array | None  # (lists * 2,) first row and row mask; None if list i starts at row i
     start_mask: Array | None  # None if the start's list is one row
     pairs: int = static()  # the number of lists before the start's
-    slots: int = static()
-    noisy: bool = static()
+    row: Row = static()
 
     def sample(
         self, state: Array, action: Array, actions: int, restart: Array, draw: Draw
@@ -64,26 +75,23 @@ class OutcomeTable(Node):
         row += draw.coarse.astype(jnp.int32) & mask
 
         dtype = jnp.dtype(f"float{8 * self.rows.dtype.itemsize}")
-        at = row * ((3 + self.noisy) * self.slots - 1)
-        code, reward, *noisy = self._slot(at, draw.fraction(mask).astype(dtype))
+        code, reward, *noisy = self._slot(row * self.row.width, draw.fraction(mask).astype(dtype))
         code, reward = code.astype(jnp.int32), from_words(reward, dtype)
-        if self.noisy:
-            spread = pick(self.rows, after(noisy[0] + 3 * self.slots - 1, reward))
+        if noisy:
+            spread = pick(self.rows, after(noisy[0], reward))
             noise = from_words(spread, dtype) * bits.normal(draw.noise).astype(dtype)
             reward = once(reward + rounded(noise))
         return Outcome(code >> 1, reward, code & 1 == 1)
 
     def _slot(self, at: Array, fraction: Array) -> tuple[Array, ...]:
-        """The code and reward that `fraction` falls on in a row, and with noise their place."""
-        slots = self.slots
-        if slots == 1:
-            code = pick(self.rows, at := once(at))
-            return code, pick(self.rows, after(at + 1, code)), at
-        words, fraction = gather(self.rows, at, 3 * slots - 1), once(fraction)
-        options = [(words[i], words[slots + i], at + i)[: 2 + self.noisy] for i in range(slots)]
-        chosen = options[0]
-        for option, edge in zip(options[1:], words[2 * slots :], strict=True):
-            passed = fraction >= from_words(edge, fraction.dtype)
+        """The code and reward that `fraction` falls on in a row, and where any noise is."""
+        codes, rewards, edges, noise = self.row
+        words, fraction = gather(self.rows, at, self.row.width - len(noise)), once(fraction)
+        fields = [[words[i] for i in places] for places in (codes, rewards)]
+        fields += [[at + i for i in noise]] if noise else []
+        chosen, *others = zip(*fields, strict=True)
+        for option, edge in zip(others, edges, strict=True):
+            passed = fraction >= from_words(words[edge], fraction.dtype)
             chosen = tuple(jnp.where(passed, *pair) for pair in zip(option, chosen, strict=True))
         return together(*chosen)
 

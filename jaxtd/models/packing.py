@@ -3,10 +3,14 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxtd.core.task import OutcomeTable
+from jaxtd.core.task import OutcomeTable, Row
 from jaxtd.models.outcomes import Outcomes
 
-SLOTS = 3  # makes a float32 row 32 bytes, and holds a slippery gridworld's outcomes
+# Rows of 4 or 8 words are one load, and are the fastest if their first and last words are used.
+CERTAIN = Row(codes=(3,), rewards=(0,), edges=())
+ONE_REWARD = Row(codes=(1, 3), rewards=(0, 0), edges=(2,))  # where only the start is random
+TWO = Row(codes=(0, 1), rewards=(2, 3), edges=(7,))
+THREE = Row(codes=(0, 1, 2), rewards=(3, 4, 5), edges=(6, 7))  # as in a slippery gridworld
 CHUNK = 2**19  # outcomes packed at a time, to bound temporaries
 
 
@@ -52,11 +56,18 @@ def _rows(
     return np.stack([entries] + [filler] * (slots - 1), -1), np.stack([kept] * (slots - 1), -1)
 
 
+def _row(longest: int, starts: int, noisy: bool) -> Row:
+    """The narrowest row for a model. Two outcomes are enough for the start's alias table."""
+    if longest == 1 and not noisy:
+        return CERTAIN if starts == 1 else ONE_REWARD
+    row = TWO if longest <= 2 else THREE
+    return row._replace(noise=tuple(row.width + i for i in row.codes)) if noisy else row
+
+
 def _fill(
-    lists: Outcomes, firsts: np.ndarray, rows: np.ndarray, words: np.ndarray, slots: int
+    lists: Outcomes, firsts: np.ndarray, rows: np.ndarray, words: np.ndarray, row: Row
 ) -> None:
-    floats = words.view(f"f{words.itemsize}")
-    sizes = np.diff(lists.offsets)
+    sizes, slots = np.diff(lists.offsets), len(row.codes)
     for count in np.unique(rows).tolist():
         matching = np.flatnonzero((rows == count) & (sizes > 0))
         step = max(CHUNK // (count * slots), 1)
@@ -64,11 +75,13 @@ def _fill(
             which = matching[begin : begin + step]
             entries, edges = _rows(lists, which, count, slots)
             at = firsts[which, None] + np.arange(count)
-            words[at, :slots] = 2 * lists.next_state[entries] + lists.ends[entries]
-            floats[at, slots : 2 * slots] = lists.reward[entries]
-            floats[at, 2 * slots : 3 * slots - 1] = edges
+            block = np.zeros((*at.shape, row.width), words.dtype)
+            floats = block.view(f"f{words.itemsize}")
+            block[..., row.codes] = 2 * lists.next_state[entries] + lists.ends[entries]
+            floats[..., row.rewards], floats[..., row.edges] = lists.reward[entries], edges
             if lists.noise is not None:
-                floats[at, 3 * slots - 1 :] = lists.noise[entries]
+                floats[..., row.noise] = lists.noise[entries]
+            words[at] = block
 
 
 def pack(
@@ -83,24 +96,22 @@ def pack(
         raise ValueError("A reward is too large for float32. Use dtype='float64'.")
 
     sizes = np.concatenate([np.diff(x.offsets) for x in lists])
-    # A long start list is an alias table, for which two slots are enough.
-    slots = int(min(max(sizes[:-1].max(initial=1), min(sizes[-1], 2)), SLOTS))
-    rows = np.ones(len(sizes), np.int32)
-    rows[sizes > slots] = 2 ** np.ceil(np.log2(sizes[sizes > slots]))
+    row = _row(sizes[:-1].max(initial=1), sizes[-1], lists[0].noise is not None)
+    rows, long = np.ones(len(sizes), np.int32), sizes > len(row.codes)
+    rows[long] = 2 ** np.ceil(np.log2(sizes[long]))
     firsts = np.cumsum(rows) - rows
-    noisy = lists[0].noise is not None
-    shape = int(firsts[-1] + rows[-1]), (3 + noisy) * slots - 1
+    shape = int(firsts[-1] + rows[-1]), row.width
     if shape[0] * shape[1] >= 2**31:
         raise ValueError("The model's outcomes exceed 2**31 words. Use matrix=False.")
 
     # An unavailable action keeps a row of zeros, which only a diverged run can reach.
     words = np.zeros(shape, f"i{np.dtype(dtype).itemsize}")
     if outcomes is not None:
-        _fill(outcomes, firsts[:-1], rows[:-1], words, slots)
-    _fill(lists[-1], firsts[-1:], rows[-1:], words, slots)
+        _fill(outcomes, firsts[:-1], rows[:-1], words, row)
+    _fill(lists[-1], firsts[-1:], rows[-1:], words, row)
     spans = (
         np.stack([firsts, rows - 1], 1, dtype=np.int32).ravel()
         if rows[:-1].max(initial=1) > 1
         else None
     )
-    return OutcomeTable(words.ravel(), spans, (rows[-1] - 1) or None, len(sizes) - 1, slots, noisy)  # type: ignore[arg-type]
+    return OutcomeTable(words.ravel(), spans, (rows[-1] - 1) or None, len(sizes) - 1, row)  # type: ignore[arg-type]

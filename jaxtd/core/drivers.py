@@ -1,30 +1,27 @@
 """The two drivers. They share `run.tick`, so one key gives one trajectory in both."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxtd.core.access import after, any_run, from_words, scatter, to_words
-from jaxtd.core.run import Agent, Event, Run, block, init, owes_updates
+from jaxtd.core.block import Quota, block
+from jaxtd.core.run import Agent, Event, Run, init, owes_updates
 from jaxtd.core.task import Task
 
 
 class Total(NamedTuple):
-    """A sum of rewards and its number of steps, compensated so that long sums do not stall."""
+    """A sum of rewards, compensated so that long sums do not stall."""
 
     sum: Array
     error: Array
-    steps: Array
-
-    @staticmethod
-    def zero(dtype: Any, word: Any) -> "Total":
-        return Total(jnp.zeros((), dtype), jnp.zeros((), dtype), jnp.zeros((), word))
 
     def add(self, event: Event) -> "Total":
         term = event.step.reward - self.error
         sum_ = self.sum + term
-        added = Total(sum_, (sum_ - self.sum) - term, self.steps + 1)
+        added = Total(sum_, (sum_ - self.sum) - term)
         return Total(*(jnp.where(event.taken, *pair) for pair in zip(added, self, strict=True)))
 
 
@@ -51,10 +48,16 @@ def _begin(task: Task, agent: Agent, start: Array | Run) -> Run:
     return start if isinstance(start, Run) else init(task, agent, start)
 
 
-def _while_wanted(task: Task, agent: Agent, run: Run, log: Any, wanted: Any, note: Any) -> Any:
+def _spend(
+    task: Task, agent: Agent, run: Run, quota: Callable[[Run], Quota], log: Any, note: Any
+) -> Any:
+    def advance(carry: tuple[Run, Any]) -> tuple[Run, Any]:
+        run, log = carry
+        return block(task, agent, run, quota(run), log, lambda *seen: (note(*seen), None))[:2]
+
     return lax.while_loop(
-        lambda carry: any_run(wanted(*carry)),
-        lambda carry: block(task, agent, *carry, wanted, lambda *seen: (note(*seen), None))[:2],
+        lambda carry: any_run(quota(carry[0]).allows(owes_updates(agent, carry[0]))),
+        advance,
         (run, log),
     )
 
@@ -66,16 +69,16 @@ def run_episodes(task: Task, agent: Agent, start: Array | Run, n: int) -> tuple[
     """
 
     def episode(run: Run, _: None) -> tuple[Run, Episodes]:
-        finished = run.position.episodes
-        run, total = _while_wanted(
+        before, zero = run.position, jnp.zeros((), task.dtype)
+        run, total = _spend(
             task,
             agent,
             run,
-            Total.zero(task.dtype, finished.dtype),
-            wanted=lambda run, total: run.position.episodes == finished,
+            quota=lambda run: Quota(episodes=1 - (run.position.episodes - before.episodes)),
+            log=Total(zero, zero),
             note=lambda run, total, event: total.add(event),
         )
-        return run, Episodes(total.sum, total.steps)
+        return run, Episodes(total.sum, run.position.steps - before.steps)
 
     return lax.scan(episode, _begin(task, agent, start), length=n)
 
@@ -85,15 +88,15 @@ def run_steps(task: Task, agent: Agent, start: Array | Run, steps: int) -> tuple
     run = _begin(task, agent, start)
     first, word, width = run.position.steps, run.words.dtype, len(Steps._fields)
 
-    def wanted(run: Run, log: Array) -> Array:
-        return (run.position.steps - first < steps) | owes_updates(agent, run)
+    def quota(run: Run) -> Quota:
+        return Quota(steps=steps - (run.position.steps - first))
 
     def note(run: Run, log: Array, event: Event) -> Array:
         entry = jnp.stack([to_words(getattr(event.step, name), word) for name in Steps._fields])
         # Row 0 takes the ticks that are not steps.
-        row = jnp.where(event.taken, run.position.steps - first, 0)
+        row = jnp.where(event.taken, run.position.steps - first + 1, 0)
         return scatter(log, after((row * width).astype(jnp.int32), run.words), entry)
 
-    run, log = _while_wanted(task, agent, run, jnp.zeros((steps + 1) * width, word), wanted, note)
+    run, log = _spend(task, agent, run, quota, jnp.zeros((steps + 1) * width, word), note)
     dtypes = jnp.int32, jnp.int32, task.dtype, jnp.int32, jnp.int32, bool, bool
     return run, Steps(*map(from_words, log.reshape(-1, width)[1:].T, dtypes))

@@ -5,25 +5,23 @@ last one. Giving those their own ticks keeps the common case to one row read and
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from chex import Numeric
-from jax import Array, lax
+from jax import Array
 
 from jaxtd.core import bits
 from jaxtd.core.access import from_words, once, rounded
 from jaxtd.core.behaviour import EpsilonGreedy, Softmax, maximum
 from jaxtd.core.bits import Purpose
-from jaxtd.core.method import BLOCK, Method, Step, Tick
+from jaxtd.core.method import Method, Step, Tick
 from jaxtd.core.pytree import Node, static
 from jaxtd.core.schedules import as_schedule
 from jaxtd.core.table import Layout, Table, Update, lay_out
 from jaxtd.core.task import Draw, Task
 
-Log = TypeVar("Log")
 PENDING, START, STEP = 1, 2, 3  # the kinds of tick
 
 
@@ -76,6 +74,7 @@ class Event(NamedTuple):
     live: Array
     taken: Array  # a step was taken
     finished: Array  # an episode was completed
+    cut: Array
     step: Step
     update: Update
 
@@ -115,7 +114,8 @@ def init(task: Task, agent: Agent, key: Array, Q: Any = 0) -> Run:
     return assemble(task, agent.method, agent.method.window(task.longest), position, values, 0)
 
 
-def _table(agent: Agent, run: Run) -> Table:
+def table_of(agent: Agent, run: Run) -> Table:
+    """The accessor for a run's columns."""
     return Table(run.words, run.base, run.layout, as_schedule(agent.alpha))
 
 
@@ -125,7 +125,7 @@ def values(agent: Agent, run: Run) -> Array:
         return _column(run, "Q")
 
     def row(state: Array) -> Array:
-        padded, _ = agent.method.look(_table(agent, run), run.memory, state)
+        padded, _ = agent.method.look(table_of(agent, run), run.memory, state)
         return padded[: run.layout["Q"].width]
 
     return jax.vmap(row)(jnp.arange(run.layout.states, dtype=jnp.int32))
@@ -143,7 +143,7 @@ def _column(run: Run, name: str) -> Array:
 
 
 def tick(task: Task, agent: Agent, run: Run, live: Array) -> tuple[Run, Event]:
-    """Within a `block`, advance a run by one tick, or leave it as it is if it is not `live`."""
+    """Advance a run by one tick, unless it is not `live`. The `block` around it counts."""
     method, now = agent.method, run.position
     between = now.length < 0
     # XLA stores a flag as a byte and converts it for each use, unless it is a test of one number.
@@ -164,7 +164,7 @@ def tick(task: Task, agent: Agent, run: Run, live: Array) -> tuple[Run, Event]:
     over = length < 0
     lapped, cut = taken & (length == 0), taken & over & ~outcome.ends
 
-    table = _table(agent, run)
+    table = table_of(agent, run)
     table.enabled = taken
     table.wait_for(outcome.reward)
     prepared = method.prepare(table, run.memory, now.state, now.action)
@@ -195,39 +195,11 @@ def tick(task: Task, agent: Agent, run: Run, live: Array) -> tuple[Run, Event]:
     )
     finished = (live & over & ~method.busy(memory)) | lapped
 
-    counters = now.clock, now.steps, now.episodes, now.cuts
-    clock, steps, episodes, cuts = (
-        jnp.where(flag, counter + 1, counter)
-        for counter, flag in zip(counters, (live, taken, finished, cut), strict=True)
-    )
-    position = Position(now.key, clock, steps, episodes, cuts, next_state, choice.action, length)
+    position = now._replace(state=next_state, action=choice.action, length=length)
     run = run.replace(words=table.words, position=position, memory=memory)
-    return run, Event(live, taken, finished, step, table.report)
+    return run, Event(live, taken, finished, cut, step, table.report)
 
 
 def owes_updates(agent: Agent, run: Run) -> Array:
     """Whether the last episode is over but its updates are not all made."""
     return (run.position.length < 0) & agent.method.busy(run.memory)
-
-
-def block(
-    task: Task,
-    agent: Agent,
-    run: Run,
-    log: Log,
-    wanted: Callable[[Run, Log], Array],
-    note: Callable[[Run, Log, Event], tuple[Log, Any]],
-) -> tuple[Run, Log, Any]:
-    """Scan `BLOCK` ticks, live while `wanted`. `note` updates the log and gives a tick's entry."""
-
-    def body(carry: tuple[Run, Log], _: None) -> tuple[tuple[Run, Log], Any]:
-        run, log = carry
-        run, event = tick(task, agent, run, wanted(run, log))
-        log, entry = note(run, log, event)
-        return (run, log), entry
-
-    memory = agent.method.begin(_table(agent, run), run.memory, run.position.state)
-    (run, log), entries = lax.scan(body, (run.replace(memory=memory), log), length=BLOCK)
-    table = _table(agent, run)
-    memory = agent.method.end(table, run.memory, run.position.state)
-    return run.replace(words=table.words, memory=memory), log, entries

@@ -20,8 +20,9 @@ from jaxtd.runs import kernel, store, tile
 from jaxtd.runs.kernel import Round
 from jaxtd.runs.matrix import Form, pack
 from jaxtd.runs.plan import Budget
+from jaxtd.runs.records import Tally
 from jaxtd.runs.store import Arrays
-from jaxtd.runs.tile import Given, Shape, Tally
+from jaxtd.runs.tile import Given, Shape
 
 CALL_SECONDS = 0.1  # the aim for one call of the kernel, between which a job can be stopped
 CALL_TICKS = 2**25  # times actions, in the first call
@@ -108,8 +109,8 @@ class _Learner:
         key: Any = np.zeros_like(job.seeds), job.seeds
         position = Position(key, *(piece[name] for name in Position._fields[1:]))
         self.done = store.progress(self.budget, piece)
-        total = Total(piece["span_sum"], piece["span_error"], piece["span_steps"])
-        tally = Tally(total, every - self.done % every, self.done // every)
+        total = Total(piece["span_sum"], piece["span_error"])
+        tally = Tally(total, piece["span_steps"], every - self.done % every, self.done // every)
         given = Given(job.agent, job.discount.astype(self.budget.dtype), job.horizon, job.endless)
         tables = job.initial, earlier, saved
         if self.runs < job.shape.capacity:
@@ -221,9 +222,10 @@ class _Learner:
         while self.done.min() < budget.size and self._round() and not self._out_of_time():
             pass
         finished = self.done == budget.size
-        position, total = self.moving.position, self.moving.tally.total
-        carried = position._asdict() | {f"span_{name}": x for name, x in total._asdict().items()}
-        piece |= {name: x for name, x in carried.items() if name != "key"}
+        position, tally = self.moving.position, self.moving.tally
+        piece |= {name: x for name, x in position._asdict().items() if name != "key"}
+        piece["span_sum"], piece["span_error"] = tally.total
+        piece["span_steps"] = tally.steps
         if span := budget.size % budget.record_every:
             last = piece["span_sum"][:, None], piece["span_steps"][:, None]
             self._file(slice(-1, None), *last, span, finished[:, None])

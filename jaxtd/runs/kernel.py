@@ -12,14 +12,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxtd.core import run as one
-from jaxtd.core.access import OLD_XLA, after, join, once, one_kernel, pick, scatter, to_words
-from jaxtd.core.drivers import Total
-from jaxtd.core.method import BLOCK
-from jaxtd.core.run import Event, Run
+from jaxtd.core.access import OLD_XLA, after, once, one_kernel, scatter, to_words
+from jaxtd.core.block import UNLIMITED, Quota, block
+from jaxtd.core.run import Event, Position, Run, owes_updates
 from jaxtd.core.task import Task
 from jaxtd.runs.matrix import pack
-from jaxtd.runs.tile import Given, Moving, Tally, Tile
+from jaxtd.runs.records import Sheet, file
+from jaxtd.runs.tile import Given, Moving, Tile
 
 PATIENCE = 4  # blocks that lanes idle for, between them, before they are refilled
 
@@ -34,6 +33,14 @@ class Round(NamedTuple):
     first: Any  # the record that goes in each run's first slot
     fuel: Any  # blocks after which to return anyway
 
+    def quota(self, position: Position) -> Quota:
+        """What is left of the work, on the host or the device."""
+        where, by_steps = position.steps.__array_namespace__().where, self.by_steps != 0
+        return Quota(
+            where(by_steps, self.until - position.steps, UNLIMITED),
+            where(by_steps, UNLIMITED, self.until - position.episodes),
+        )
+
 
 class Lanes(NamedTuple):
     """The tile's buffers, and the runs that are being worked on."""
@@ -45,11 +52,7 @@ class Lanes(NamedTuple):
 
 def wanted(work: Round, moving: Moving) -> Any:
     """Which runs have work left."""
-    position, by_steps = moving.position, work.by_steps != 0
-    behind = (by_steps & (position.steps < work.until)) | (
-        ~by_steps & (position.episodes < work.until)
-    )
-    return behind | (by_steps & moving.owes)
+    return work.quota(moving.position).allows(moving.owes)
 
 
 class _Loop:
@@ -60,66 +63,46 @@ class _Loop:
         self.task, self.tile, self.work, self.shape = task, tile, work, tile.shape
         self.layout = dataclasses.replace(tile.layout, shared=True, serial=fused and OLD_XLA)
 
-    def count(self, run: Run, log: tuple[Tally, Array], event: Event) -> tuple[Any, Any]:
-        """Add a tick to the record, and shift into `filled` whether that completed it."""
-        (tally, filled), work = log, self.work
-        total = once(tally.total.add(event))
-        counted = jnp.where(work.by_steps != 0, event.taken, event.finished)
-        left = once(jnp.where(counted, tally.left - 1, tally.left))
-        full = left == 0
-        carried = Total(*(jnp.where(full, 0, x) for x in total))
-        tally = Tally(carried, jnp.where(full, work.every, left), tally.number)
-        entry = to_words(total.sum, run.words.dtype), total.steps, event if self.events else None
-        return (tally, 2 * filled + full.astype(jnp.int32)), entry
-
-    def file(self, numbers: Array, lanes: Lanes, filled: Array, sums: Array, steps: Array) -> Lanes:
-        """Store the records that a block completed; few of its ticks complete one."""
-        slots, order = self.shape.slots, jnp.arange(len(numbers), dtype=jnp.int32)
-
-        def earliest(carry: Any) -> Any:
-            records, number, filled = carry
-            bit = 31 - lax.clz(filled | 1)
-            at = once((BLOCK - 1 - bit) * len(numbers) + order)
-            total = pick(sums.ravel(), at)
-            entry = jax.vmap(join)(total, pick(steps.ravel(), after(at, total)))
-            slot = jnp.where(filled == 0, slots, number - self.work.first).astype(jnp.int32)
-            index = 2 * (numbers * (slots + 1) + slot)
-            records = scatter(records, index, entry, serial=self.layout.serial)
-            return records, number + (filled != 0).astype(number.dtype), filled & ~(1 << bit)
-
-        tally = lanes.moving.tally
-        first = lanes.records, tally.number, after(filled, lanes.words)
-        if self.shape.burst > 1:  # an accelerator would have to report back at every turn
-            records, number, _ = lax.fori_loop(0, BLOCK, lambda _, x: earliest(x), first)
-        else:
-            records, number, _ = lax.while_loop(lambda x: x[2].max() > 0, earliest, first)
-        return Lanes(
-            lanes.words, records, lanes.moving._replace(tally=tally._replace(number=number))
-        )
-
     def block(self, numbers: Array, given: Given, lanes: Lanes) -> tuple[Lanes, Event]:
         """Advance every lane by one block of ticks."""
+        work = self.work
+
+        def note(run: Run, sheet: Sheet, event: Event) -> tuple[Sheet, Any]:
+            sheet = sheet.add(event, work.by_steps != 0, work.every)
+            return sheet, (
+                to_words(sheet.total.sum, run.words.dtype),
+                event if self.events else None,
+            )
 
         @functools.partial(jax.vmap, out_axes=(None, 0, 0, 1))
         def each(number: Array, given: Given, before: Moving) -> Any:
-            def moving(run: Run, tally: Tally) -> Moving:
-                return Moving(run.position, tally, one.owes_updates(given.agent, run), run.memory)
-
             base = number * (len(lanes.words) // self.shape.capacity)
-            run, (tally, filled), entries = one.block(
+            run, sheet, entries = block(
                 self.task.replace(
                     discount=given.discount, horizon=given.horizon, endless=given.endless
                 ),
                 given.agent,
                 Run(lanes.words, base, before.position, before.memory, self.layout),
-                (before.tally, jnp.int32(0)),
-                wanted=lambda run, log: wanted(self.work, moving(run, log[0])),
-                note=self.count,
+                work.quota(before.position),
+                Sheet.of(before.tally),
+                note,
             )
-            return run.words, moving(run, tally), filled, entries
+            moving = Moving(run.position, before.tally, owes_updates(given.agent, run), run.memory)
+            return run.words, moving, sheet.cleared(work.every), entries
 
-        words, moving, filled, (sums, steps, events) = each(numbers, given, lanes.moving)
-        return self.file(numbers, Lanes(words, lanes.records, moving), filled, sums, steps), events
+        words, moving, sheet, (sums, events) = each(numbers, given, lanes.moving)
+        records, tally = file(
+            lanes.records,
+            after(numbers, words),
+            moving.tally,
+            sheet,
+            sums,
+            first=work.first,
+            slots=self.shape.slots,
+            serial=self.layout.serial,
+            fixed_turns=self.shape.burst > 1,  # an accelerator would report back at every turn
+        )
+        return Lanes(words, records, moving._replace(tally=tally)), events
 
     def shift(self, numbers: Array, given: Given, lanes: Lanes, fuel: Array, patience: Any) -> Any:
         """Run the lanes until all are done, or they have idled for `patience` blocks."""

@@ -9,12 +9,12 @@ from jax import Array, lax
 from jaxtd.core import bits
 from jaxtd.core import run as one
 from jaxtd.core.access import from_words, once, to_words
-from jaxtd.core.drivers import Total
 from jaxtd.core.pytree import Node, static
 from jaxtd.core.run import Agent, Position, Run
 from jaxtd.core.table import Layout
 from jaxtd.core.task import Task
 from jaxtd.runs.matrix import Form, pack
+from jaxtd.runs.records import Tally
 
 
 class Shape(NamedTuple):
@@ -33,14 +33,6 @@ class Given(NamedTuple):
     discount: Any
     horizon: Any
     endless: Any
-
-
-class Tally(NamedTuple):
-    """The record being summed."""
-
-    total: Total
-    left: Any  # episodes or steps until it is complete
-    number: Any
 
 
 class Moving(NamedTuple):

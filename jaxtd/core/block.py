@@ -1,0 +1,73 @@
+"""A block of ticks: it keeps a run's counters, and stops the run when its quota is spent."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxtd.core.method import BLOCK
+from jaxtd.core.run import Agent, Event, Run, owes_updates, table_of, tick
+from jaxtd.core.task import Task
+
+Log = TypeVar("Log")
+UNLIMITED = BLOCK + 1
+# Within a block the counters share one word, a byte each, which saves loads and stores.
+SHIFTS = {"steps": 0, "episodes": 8, "clock": 16, "cuts": 24}
+SPENT = 0x80  # a byte starts so far below this bit that it gets there with its quota
+
+
+class Quota(NamedTuple):
+    """How much further a run may go. After its last step it still makes pending updates."""
+
+    steps: Any = UNLIMITED
+    episodes: Any = UNLIMITED
+
+    def allows(self, owes: Any) -> Any:
+        """Whether a run that `owes` updates, or does not, has a tick to take."""
+        return (self.episodes > 0) & ((self.steps > 0) | owes)
+
+
+def _count(counters: Array, event: Event) -> Array:
+    flags = event.taken, event.finished, event.live, event.cut
+    for shift, flag in zip(SHIFTS.values(), flags, strict=True):
+        counters = jnp.where(flag, counters + (1 << shift), counters)
+    return counters
+
+
+def _with(run: Run, counters: dict[str, Any]) -> Run:
+    return run.replace(position=run.position._replace(**counters))
+
+
+def block(
+    task: Task,
+    agent: Agent,
+    run: Run,
+    quota: Quota,
+    log: Log,
+    note: Callable[[Run, Log, Event], tuple[Log, Any]],
+) -> tuple[Run, Log, Any]:
+    """Scan `BLOCK` ticks. `note` updates the log and gives an entry, before a tick is counted."""
+    steps, episodes = (SPENT - jnp.clip(x, 0, UNLIMITED).astype(jnp.int32) for x in quota)
+    opening = steps << SHIFTS["steps"] | episodes << SHIFTS["episodes"]
+    before, absent = run.position._asdict(), dict.fromkeys(SHIFTS)
+
+    def unpack(counters: Array) -> dict[str, Array]:
+        gained = counters - opening
+        return {name: before[name] + (gained >> shift & 0xFF) for name, shift in SHIFTS.items()}
+
+    def body(carry: tuple[Run, Array, Array, Log], _: None) -> tuple[Any, Any]:
+        run, counters, turn, log = carry
+        # A run that has stopped stays so, and until then its clock is the block's.
+        run = _with(run, unpack(counters) | {"clock": before["clock"] + turn})
+        left = Quota(*(counters & SPENT << SHIFTS[name] == 0 for name in Quota._fields))
+        run, event = tick(task, agent, run, left.allows(owes_updates(agent, run)))
+        log, entry = note(run, log, event)
+        return (_with(run, absent), _count(counters, event), turn + 1, log), entry
+
+    memory = agent.method.begin(table_of(agent, run), run.memory, run.position.state)
+    first = _with(run.replace(memory=memory), absent), opening, jnp.int32(0), log
+    (run, counters, _, log), entries = lax.scan(body, first, length=BLOCK)
+    table = table_of(agent, run)
+    memory = agent.method.end(table, run.memory, run.position.state)
+    return _with(run.replace(words=table.words, memory=memory), unpack(counters)), log, entries

@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from typing import Any, NamedTuple
 
 import jax
@@ -80,6 +80,7 @@ class _Execution:
         self.flying: dict[Future[Any], Ticket] = {}
         self.gained: dict[int, int] = {}  # by tiles in flight, beyond what `arrays` holds
         self.events: Callable[[Any], None] | None = None
+        self.closing = False
         self.stored = int(store.progress(plan.budget, arrays).sum())
 
     def tickets(self, cuts: Iterator[tiles.Cut], resumed: bool) -> Iterator[Ticket]:
@@ -101,19 +102,23 @@ class _Execution:
         self.stored += int(
             store.progress(budget, piece).sum() - store.progress(budget, self.arrays)[runs].sum()
         )
-        contiguous = runs[-1] - runs[0] + 1 == len(runs)
-        store.put(self.arrays, slice(runs[0], runs[-1] + 1) if contiguous else runs, piece)
+        store.put(self.arrays, store.index(runs), piece)
 
     def submit(self, ticket: Ticket) -> None:
         before = int(store.progress(self.plan.budget, self.arrays)[ticket.runs].sum())
 
         def report(done: int) -> None:
+            awaited = ticket.number in self.gained
             self.gained[ticket.number] = done - before
+            if self.closing and not awaited:
+                raise CancelledError  # the result is handed back without this job's rows
 
         job = ticket.job._replace(
             seconds=self.saver.seconds(ticket.job) if self.saver else math.inf
         )
-        self.flying[self.crew.submit(job, Watcher(progress=report, events=self.events))] = ticket
+        rows = store.views(self.arrays, ticket.runs)
+        watcher = Watcher(progress=report, events=self.events, rows=rows)
+        self.flying[self.crew.submit(job, watcher)] = ticket
 
     def collect(self, future: Future[Any]) -> None:
         answer, (number, runs, job) = future.result(), self.flying[future]
@@ -149,6 +154,7 @@ class _Execution:
         if isinstance(self.crew, Local):
             # A job that has not reported yet may be compiling, and has next to nothing to lose.
             wait(self.flying, GRACE_SECONDS)
+            self.closing = True
             wait([x for x, ticket in self.flying.items() if ticket.number in self.gained])
         for future in list(self.flying):
             if future.done() and not future.exception():

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -54,6 +54,9 @@ class Watcher(NamedTuple):
     stopped: Callable[[], bool] = lambda: False
     progress: Callable[[int], None] = lambda done: None
     events: Callable[[Any], None] | None = None
+    # The result's own rows, which hold any `earlier` ones. The job fills them in, to save a copy,
+    # but only once `progress` has returned.
+    rows: Mapping[str, np.ndarray] = {}
 
 
 @contextlib.contextmanager
@@ -89,11 +92,11 @@ class _Learner:
         self.task = model.cached(("placed", self.budget.dtype, self.budget.matrix, device), place)
         rows = store.layout(self.budget, (), job.word, resumable=True)
         del rows["Q"], rows["Q_N"]
-        self.piece = {name: np.zeros((self.runs, *shape), x) for name, (shape, x) in rows.items()}
+        own = rows.keys() - watcher.rows.keys()
+        self.piece = {name: np.zeros((self.runs, *rows[name][0]), rows[name][1]) for name in own}
         if job.earlier is not None:
-            store.put(
-                self.piece, slice(None), {k: x for k, x in job.earlier.items() if k != "memory"}
-            )
+            store.put(self.piece, slice(None), {name: job.earlier[name] for name in own})
+        self.piece |= watcher.rows
         self.piece["length"][self.piece["clock"] == 0] = -1
         self._start()
 
@@ -238,7 +241,11 @@ class _Learner:
         )
         names = tuple(name for name in ("Q", "Q_N", "diverged", "memory") if name in kept)
         found = tile.read(self.task, self.tile, names=names)
-        piece |= {name: np.asarray(x)[: self.runs] for name, x in found.items()}
+        for name, values in found.items():
+            if name in self.watcher.rows:
+                piece[name][:] = np.asarray(values)[: self.runs]
+            else:
+                piece[name] = np.asarray(values)[: self.runs]
         piece["remembered"][:] = piece["memory"].shape[1] if whole else 0
         return {name: x for name, x in piece.items() if name in kept}
 

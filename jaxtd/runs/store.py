@@ -102,11 +102,25 @@ def put(store: Arrays, runs: Any, piece: Arrays) -> None:
             store["memory"] = wider
     for name in store.keys() & piece.keys():
         values = piece[name]
+        if values.base is store[name]:
+            continue
         if values.ndim == 2:
             width = min(values.shape[1], store[name].shape[1])
             store[name][runs, :width] = values[:, :width]
         else:
             store[name][runs] = values
+
+
+def views(store: Arrays, runs: np.ndarray) -> Arrays:
+    """The tables and curves of some runs, to be written in place. Scattered runs have none."""
+    if not isinstance(rows := index(runs), slice):
+        return {}
+    return {name: store[name][rows] for name in ("Q", "Q_N", *CURVES) if name in store}
+
+
+def index(runs: np.ndarray) -> slice | np.ndarray:
+    """Ascending run numbers as a slice, if they are consecutive."""
+    return slice(runs[0], runs[-1] + 1) if runs[-1] - runs[0] + 1 == len(runs) else runs
 
 
 def take(store: Arrays, runs: Any) -> Arrays:

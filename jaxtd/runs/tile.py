@@ -16,6 +16,9 @@ from jaxtd.core.task import Task
 from jaxtd.runs.matrix import Form, pack
 from jaxtd.runs.records import Tally
 
+# Every core has a tile, so a loop that XLA shared out would only wait behind other tiles' work.
+ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+
 
 class Shape(NamedTuple):
     """How a tile is laid out on its device."""
@@ -73,7 +76,7 @@ def _restore(run: Run, saved: Array, size: Array) -> Run:
     return run.replace(words=words, memory=memory)
 
 
-@jax.jit(static_argnames=("form", "window", "shape"))
+@jax.jit(static_argnames=("form", "window", "shape"), compiler_options=ONE_THREAD)
 def start(
     task: Task,
     matrix: Array,
@@ -124,7 +127,7 @@ def start(
     return Tile(words.reshape(-1), records, *matrices, forms, runs.layout, shape)
 
 
-@jax.jit(static_argnames="names")
+@jax.jit(static_argnames="names", compiler_options=ONE_THREAD)
 def read(task: Task, tile: Tile, *, names: tuple[str, ...]) -> dict[str, Array]:
     """Any of the runs' Q, Q_N, diverged, and memory: all that they remember."""
 

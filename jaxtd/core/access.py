@@ -14,6 +14,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import DTypeLike
 
 T = TypeVar("T")
+Then = Callable[[Array], Array] | None
 IN_BOUNDS = lax.GatherScatterMode.PROMISE_IN_BOUNDS
 # Before 0.12, XLA drops barriers before it fuses, and cannot put a scatter inside `one_kernel`.
 OLD_XLA = jax.__version_info__ < (0, 12)
@@ -119,9 +120,7 @@ def _gather(width: int) -> Callable[[Array, Array], Array]:
         # An unsigned index is clamped on one side only.
         index = index.astype(jnp.uint32)
         index = index if width <= 2 else once(index)
-        found = lax.gather(buffer, index[..., None], dims, (width,), mode=IN_BOUNDS)
-        # A read that moved past a later write would need a copy of the whole buffer.
-        return lax.optimization_barrier(found)
+        return lax.gather(buffer, index[..., None], dims, (width,), mode=IN_BOUNDS)
 
     @read.def_vmap
     def _(size: int, batched: list[bool], buffer: Array, index: Array) -> tuple[Array, bool]:
@@ -131,9 +130,11 @@ def _gather(width: int) -> Callable[[Array, Array], Array]:
     return read
 
 
-def gather(buffer: Array, index: Array, width: int) -> Array:
-    """Read `buffer[index : index + width]` as one load."""
-    return _gather(width)(buffer, index)
+def gather(buffer: Array, index: Array, width: int, then: Then = None) -> Array:
+    """Read `buffer[index : index + width]` as one load, and apply `then` in the same loop."""
+    found = _gather(width)(buffer, index)
+    # A read that moved past a later write would need a copy of the whole buffer.
+    return lax.optimization_barrier(found if then is None else then(found))
 
 
 def pick(buffer: Array, index: Array) -> Array:

@@ -155,7 +155,8 @@ def tick(task: Task, agent: Agent, run: Run, live: Array) -> tuple[Run, Event]:
 
     # The fine bits matter once in 2**32 draws, so a scramble of the other word will do.
     draw = Draw(outcome_word, choice_word * jnp.uint32(0x85EBCA6B), word(Purpose.NOISE))
-    outcome = task.outcomes.sample(now.state, now.action, task.available.shape[1], between, draw)
+    actions = task.available.shape[1]
+    outcome = task.outcomes.sample(now.state, now.action, actions, between, draw)
     next_state = once(jnp.where(moved, outcome.state, now.state))
     ended = moved & outcome.ends
     restart = jnp.where(task.endless, 0, -1).astype(jnp.int32)
@@ -181,7 +182,7 @@ def tick(task: Task, agent: Agent, run: Run, live: Array) -> tuple[Run, Event]:
         next_state=next_state,
         next_action=choice.action,
         discount=jnp.where(ended, 0, gamma),
-        next_values=row,
+        next_values=row[:actions],
         next_value=choice.value,
         best_value=choice.best,
         expected_value=choice.expected,

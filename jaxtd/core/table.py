@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from chex import Numeric
 from jax import Array, lax
 
-from jaxtd.core.access import after, from_words, gather, join, once, scatter, to_words
+from jaxtd.core.access import Then, after, from_words, gather, join, once, scatter, to_words
 from jaxtd.core.behaviour import total
 from jaxtd.core.schedules import Constant, Schedule
 
@@ -135,9 +135,9 @@ class Table:
         values = from_words(self._load(state * self.layout.width + offset, width), place.dtype)
         return values if action is None and place.shape else values[0]
 
-    def get_words(self, state: Numeric, column: str, width: int) -> Array:
+    def get_words(self, state: Numeric, column: str, width: int, then: Then = None) -> Array:
         """The raw words from the start of a state's column, running on into those after it."""
-        return self._load(state * self.layout.width + self.layout[column].offset, width)
+        return self._load(state * self.layout.width + self.layout[column].offset, width, then)
 
     def set_words(self, state: Numeric, column: str, values: Array) -> None:
         """Write values, bit for bit, as `get_words` reads them."""
@@ -225,8 +225,8 @@ class Table:
         index = jnp.asarray(self.base + offset, jnp.int32)
         return index if self._latest is None else after(index, self._latest)
 
-    def _load(self, offset: Numeric, width: int) -> Array:
-        self._latest = gather(self.words, self._index(offset), width)
+    def _load(self, offset: Numeric, width: int, then: Then = None) -> Array:
+        self._latest = gather(self.words, self._index(offset), width, then)
         return self._latest
 
     def _store(self, offset: Numeric, words: Array, add: bool = False) -> None:

@@ -141,17 +141,20 @@ class Traces(Method):
         _leave(table, memory, state, *once((jnp.where(table.enabled, action, -1), trace / weight)))
         return trace, alpha, count
 
-    def look(self, table: Table, memory: Recent, state: Array) -> tuple[Array, Held]:
-        dtype, width = memory.value.dtype, _padded(table)
-        values, words = from_words(table.get_words(state, "Q", width), dtype), _traces(table, state)
+    def look(self, table: Table, memory: Recent, state: Array) -> tuple[Array, tuple[Array, Held]]:
+        dtype, width, words = memory.value.dtype, _padded(table), _traces(table, state)
         if len(words) > width:
             mark = together(*_unpack(words[width:], dtype))
         else:
             mark = _unpack(table.get(state, column="mark"), dtype)
         earned, scale = memory.errors.since(table, *mark)
-        values += rounded(from_words(words[:width], dtype) * earned)
-        real = np.arange(width) < table.layout["Q"].width
-        return once(jnp.where(real, values, -jnp.inf)), Held(words, scale)
+
+        def current(stored: Array) -> Array:
+            values = from_words(stored, dtype) + rounded(from_words(words[:width], dtype) * earned)
+            return jnp.where(np.arange(width) < table.layout["Q"].width, values, -jnp.inf)
+
+        values = once(table.get_words(state, "Q", width, then=current))
+        return values, (values, Held(words, scale))
 
     def advance(self, table: Table, memory: Recent, step: Step, tick: Tick) -> Recent:
         value, (trace, alpha, count) = memory.value, tick.prepared
@@ -162,12 +165,12 @@ class Traces(Method):
         decay = jnp.where(tick.taken, jnp.where(kept, step.discount * self.lambda_, 0), 1)
         errors, faded = memory.errors.push(table, _slots(table.layout.states), delta, decay)
 
-        words, scale = tick.seen
-        traces = from_words(words[: len(step.next_values)], value.dtype)
+        values, (words, scale) = tick.seen
+        traces = from_words(words[: len(values)], value.dtype)
         gain = once(scale * (memory.errors.weight * delta))
         scale = once(scale * jnp.where(faded, errors.last_weight, 1))
         with table.whenever(tick.live):
-            table.set_words(step.next_state, "Q", step.next_values + rounded(traces * gain))
+            table.set_words(step.next_state, "Q", values + rounded(traces * gain))
         next_trace = from_words(pick(words, step.next_action), value.dtype)
         next_value = step.next_value + rounded(next_trace * gain)
 

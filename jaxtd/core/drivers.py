@@ -8,21 +8,9 @@ from jax import Array, lax
 
 from jaxtd.core.access import after, any_run, from_words, scatter, to_words
 from jaxtd.core.block import Quota, block
+from jaxtd.core.records import Book, Tally, recorded_block
 from jaxtd.core.run import Agent, Event, Run, init, owes_updates
 from jaxtd.core.task import Task
-
-
-class Total(NamedTuple):
-    """A sum of rewards, compensated so that long sums do not stall."""
-
-    sum: Array
-    error: Array
-
-    def add(self, event: Event) -> "Total":
-        term = event.step.reward - self.error
-        sum_ = self.sum + term
-        added = Total(sum_, (sum_ - self.sum) - term)
-        return Total(*(jnp.where(event.taken, *pair) for pair in zip(added, self, strict=True)))
 
 
 class Episodes(NamedTuple):
@@ -49,38 +37,32 @@ def _begin(task: Task, agent: Agent, start: Array | Run) -> Run:
 
 
 def _spend(
-    task: Task, agent: Agent, run: Run, quota: Callable[[Run], Quota], log: Any, note: Any
+    agent: Agent, quota: Callable[[Run], Quota], advance: Callable[..., Any], *carry: Any
 ) -> Any:
-    def advance(carry: tuple[Run, Any]) -> tuple[Run, Any]:
-        run, log = carry
-        return block(task, agent, run, quota(run), log, lambda *seen: (note(*seen), None))[:2]
-
+    """Repeat `advance(quota, run, ...)` until no run under `vmap` has any quota left."""
     return lax.while_loop(
-        lambda carry: any_run(quota(carry[0]).allows(owes_updates(agent, carry[0]))),
-        advance,
-        (run, log),
+        lambda x: any_run(quota(x[0]).allows(owes_updates(agent, x[0]))),
+        lambda x: advance(quota(x[0]), *x),
+        carry,
     )
 
 
 def run_episodes(task: Task, agent: Agent, start: Array | Run, n: int) -> tuple[Run, Episodes]:
-    """Learn for `n` episodes, from a `jax.random` key or an earlier `Run`.
+    """Learn for `n` episodes, from a `jax.random` key or an earlier `Run`."""
+    run = _begin(task, agent, start)
+    first, word = run.position.episodes, run.words.dtype
+    book = Book(by_steps=False, every=1, origin=0, spare=n)
+    nothing, zero = jnp.zeros((), task.dtype), jnp.zeros((), word)
 
-    Under `vmap`, each episode lasts as long as the longest among the runs.
-    """
+    def quota(run: Run) -> Quota:
+        return Quota(episodes=n - (run.position.episodes - first))
 
-    def episode(run: Run, _: None) -> tuple[Run, Episodes]:
-        before, zero = run.position, jnp.zeros((), task.dtype)
-        run, total = _spend(
-            task,
-            agent,
-            run,
-            quota=lambda run: Quota(episodes=1 - (run.position.episodes - before.episodes)),
-            log=Total(zero, zero),
-            note=lambda run, total, event: total.add(event),
-        )
-        return run, Episodes(total.sum, run.position.steps - before.steps)
+    def advance(quota: Quota, run: Run, tally: Tally, records: Array) -> Any:
+        return recorded_block(task, agent, run, quota, book, tally, records)[:3]
 
-    return lax.scan(episode, _begin(task, agent, start), length=n)
+    tally = Tally(nothing, nothing, steps=zero, left=zero + 1, number=zero)
+    run, _, records = _spend(agent, quota, advance, run, tally, jnp.zeros(2 * (n + 1), word))
+    return run, Episodes(from_words(records[: 2 * n : 2], task.dtype), records[1 : 2 * n : 2])
 
 
 def run_steps(task: Task, agent: Agent, start: Array | Run, steps: int) -> tuple[Run, Steps]:
@@ -91,12 +73,15 @@ def run_steps(task: Task, agent: Agent, start: Array | Run, steps: int) -> tuple
     def quota(run: Run) -> Quota:
         return Quota(steps=steps - (run.position.steps - first))
 
-    def note(run: Run, log: Array, event: Event) -> Array:
+    def note(run: Run, log: Array, event: Event) -> tuple[Array, None]:
         entry = jnp.stack([to_words(getattr(event.step, name), word) for name in Steps._fields])
         # Row 0 takes the ticks that are not steps.
         row = jnp.where(event.taken, run.position.steps - first + 1, 0)
-        return scatter(log, after((row * width).astype(jnp.int32), run.words), entry)
+        return scatter(log, after((row * width).astype(jnp.int32), run.words), entry), None
 
-    run, log = _spend(task, agent, run, quota, jnp.zeros((steps + 1) * width, word), note)
+    def advance(quota: Quota, run: Run, log: Array) -> Any:
+        return block(task, agent, run, quota, log, note)[:2]
+
+    run, log = _spend(agent, quota, advance, run, jnp.zeros((steps + 1) * width, word))
     dtypes = jnp.int32, jnp.int32, task.dtype, jnp.int32, jnp.int32, bool, bool
     return run, Steps(*map(from_words, log.reshape(-1, width)[1:].T, dtypes))

@@ -11,8 +11,8 @@ import numpy as np
 
 from jaxtd.core import Agent
 from jaxtd.core.access import from_words
-from jaxtd.core.drivers import Total
 from jaxtd.core.method import BLOCK
+from jaxtd.core.records import Tally
 from jaxtd.core.run import Position
 from jaxtd.models import MDP
 from jaxtd.planning import quality
@@ -20,7 +20,6 @@ from jaxtd.runs import kernel, store, tile
 from jaxtd.runs.kernel import Round
 from jaxtd.runs.matrix import Form, pack
 from jaxtd.runs.plan import Budget
-from jaxtd.runs.records import Tally
 from jaxtd.runs.store import Arrays
 from jaxtd.runs.tile import Given, Shape
 
@@ -112,8 +111,8 @@ class _Learner:
         key: Any = np.zeros_like(job.seeds), job.seeds
         position = Position(key, *(piece[name] for name in Position._fields[1:]))
         self.done = store.progress(self.budget, piece)
-        total = Total(piece["span_sum"], piece["span_error"])
-        tally = Tally(total, piece["span_steps"], every - self.done % every, self.done // every)
+        span = piece["span_sum"], piece["span_error"], piece["span_steps"]
+        tally = Tally(*span, every - self.done % every, self.done // every)
         given = Given(job.agent, job.discount.astype(self.budget.dtype), job.horizon, job.endless)
         tables = job.initial, earlier, saved
         if self.runs < job.shape.capacity:
@@ -227,8 +226,7 @@ class _Learner:
         finished = self.done == budget.size
         position, tally = self.moving.position, self.moving.tally
         piece |= {name: x for name, x in position._asdict().items() if name != "key"}
-        piece["span_sum"], piece["span_error"] = tally.total
-        piece["span_steps"] = tally.steps
+        piece["span_sum"], piece["span_error"], piece["span_steps"] = tally[:3]
         if span := budget.size % budget.record_every:
             last = piece["span_sum"][:, None], piece["span_steps"][:, None]
             self._file(slice(-1, None), *last, span, finished[:, None])

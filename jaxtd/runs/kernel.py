@@ -12,12 +12,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxtd.core.access import OLD_XLA, after, once, one_kernel, scatter, to_words
-from jaxtd.core.block import UNLIMITED, Quota, block
+from jaxtd.core.access import OLD_XLA, once, one_kernel, scatter
+from jaxtd.core.block import UNLIMITED, Quota
+from jaxtd.core.records import Book, recorded_block
 from jaxtd.core.run import Event, Position, Run, owes_updates
 from jaxtd.core.task import Task
 from jaxtd.runs.matrix import pack
-from jaxtd.runs.records import Sheet, file
 from jaxtd.runs.tile import Given, Moving, Tile
 
 PATIENCE = 4  # blocks that lanes idle for, between them, before they are refilled
@@ -65,44 +65,28 @@ class _Loop:
 
     def block(self, numbers: Array, given: Given, lanes: Lanes) -> tuple[Lanes, Event]:
         """Advance every lane by one block of ticks."""
-        work = self.work
+        work, shape = self.work, self.shape
 
-        def note(run: Run, sheet: Sheet, event: Event) -> tuple[Sheet, Any]:
-            sheet = sheet.add(event, work.by_steps != 0, work.every)
-            return sheet, (
-                to_words(sheet.total.sum, run.words.dtype),
-                event if self.events else None,
-            )
-
-        @functools.partial(jax.vmap, out_axes=(None, 0, 0, 1))
+        @functools.partial(jax.vmap, out_axes=(None, None, 0, 1))
         def each(number: Array, given: Given, before: Moving) -> Any:
-            base = number * (len(lanes.words) // self.shape.capacity)
-            run, sheet, entries = block(
+            base, slot = number * (len(lanes.words) // shape.capacity), number * (shape.slots + 1)
+            places = slot - work.first, slot + shape.slots
+            run, tally, records, events = recorded_block(
                 self.task.replace(
                     discount=given.discount, horizon=given.horizon, endless=given.endless
                 ),
                 given.agent,
                 Run(lanes.words, base, before.position, before.memory, self.layout),
                 work.quota(before.position),
-                Sheet.of(before.tally),
-                note,
+                Book(work.by_steps != 0, work.every, *places, shape.burst > 1, self.events),
+                before.tally,
+                lanes.records,
             )
-            moving = Moving(run.position, before.tally, owes_updates(given.agent, run), run.memory)
-            return run.words, moving, sheet.cleared(work.every), entries
+            moving = Moving(run.position, tally, owes_updates(given.agent, run), run.memory)
+            return run.words, records, moving, events
 
-        words, moving, sheet, (sums, events) = each(numbers, given, lanes.moving)
-        records, tally = file(
-            lanes.records,
-            after(numbers, words),
-            moving.tally,
-            sheet,
-            sums,
-            first=work.first,
-            slots=self.shape.slots,
-            serial=self.layout.serial,
-            fixed_turns=self.shape.burst > 1,  # an accelerator would report back at every turn
-        )
-        return Lanes(words, records, moving._replace(tally=tally)), events
+        *parts, events = each(numbers, given, lanes.moving)
+        return Lanes(*parts), events
 
     def shift(self, numbers: Array, given: Given, lanes: Lanes, fuel: Array, patience: Any) -> Any:
         """Run the lanes until all are done, or they have idled for `patience` blocks."""

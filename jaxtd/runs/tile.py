@@ -10,11 +10,11 @@ from jaxtd.core import bits
 from jaxtd.core import run as one
 from jaxtd.core.access import from_words, once, to_words
 from jaxtd.core.pytree import Node, static
+from jaxtd.core.records import Tally
 from jaxtd.core.run import Agent, Position, Run
 from jaxtd.core.table import Layout
 from jaxtd.core.task import Task
 from jaxtd.runs.matrix import Form, pack
-from jaxtd.runs.records import Tally
 
 # Every core has a tile, so a loop that XLA shared out would only wait behind other tiles' work.
 ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}

@@ -1,6 +1,7 @@
 """Learn one tile of runs, on whichever thread, process or machine is given the job."""
 
 import contextlib
+import functools
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -25,6 +26,7 @@ from jaxtd.runs.tile import Given, Shape
 
 CALL_SECONDS = 0.1  # the aim for one call of the kernel, between which a job can be stopped
 CALL_TICKS = 2**25  # times actions, in the first call
+RECYCLED_BYTES = 31 * 2**20  # just under the most that glibc will adapt to
 _unfusable: set[Any] = set()
 
 
@@ -68,6 +70,15 @@ def _settled_options(job: Job, device: Any) -> Iterator[None]:
         jax.numpy_rank_promotion("allow"),
     ):
         yield
+
+
+@functools.cache
+def _reuse_memory() -> None:
+    """Free one large block, after which glibc recycles blocks up to its size.
+
+    Otherwise it may map each tile afresh, and the page faults take a fifth of the time.
+    """
+    np.empty(RECYCLED_BYTES, np.uint8)
 
 
 class _Learner:
@@ -250,6 +261,7 @@ class _Learner:
 
 def learn(model: MDP, job: Job, watcher: Watcher | None = None) -> Arrays:
     """Work until the job is done, stopped or out of time, and return its runs' rows."""
+    _reuse_memory()
     device = job.device or jax.local_devices()[0]
     with _settled_options(job, device):
         return _Learner(model, job, watcher or Watcher(), device).learn()

@@ -18,6 +18,7 @@ Then = Callable[[Array], Array] | None
 IN_BOUNDS = lax.GatherScatterMode.PROMISE_IN_BOUNDS
 # Before 0.12, XLA drops barriers before it fuses, and cannot put a scatter inside `one_kernel`.
 OLD_XLA = jax.__version_info__ < (0, 12)
+ARENA = 2**15  # words
 WIDE = 64  # runs; it unrolls a small loop over fewer, and leaves that scalar
 
 
@@ -219,17 +220,32 @@ def _(size: int, batched: list[bool], flag: Array) -> tuple[Array, bool]:
     return any_run(flag), False
 
 
+def _arena(*results: Array) -> Array:
+    """Zero, from a branch that is never taken but reserves a large buffer after the results.
+
+    XLA lays a kernel's earlier temporaries over that buffer, and so reaches them all from one
+    register. Otherwise each has a pointer of its own, and loading those costs up to a fifth.
+    """
+    zero = functools.reduce(after, results, jnp.int32(0))
+
+    def fill(index: Array) -> Array:
+        return pick(lax.optimization_barrier(jnp.arange(ARENA, dtype=jnp.int32) * index), index)
+
+    return lax.cond(zero > 0, fill, lambda index: index, zero)
+
+
 def one_kernel(loop: Callable[..., T], *args: Any) -> T:
     """Have the CPU compiler emit `loop(*args)` as one function, with no dispatch inside it.
 
-    The last argument must be an array of integers.
+    The last argument and the last result must be arrays of integers.
     """
     traced, result = jax.make_jaxpr(loop, return_shape=True)(*args)
 
     def call(constants: list[Array], leaves: list[Array]) -> list[Array]:
         # JAX 0.10 aborts the process if an input turns out unused, so the last waits for all.
         last = functools.reduce(after, [x for x in (*constants, *leaves) if x.size], leaves[-1])
-        return jax.core.eval_jaxpr(traced.jaxpr, constants, *leaves[:-1], last)
+        *results, last = jax.core.eval_jaxpr(traced.jaxpr, constants, *leaves[:-1], last)
+        return [*results, after(last, _arena(*results, last))]
 
     first, *rest = jax.jit(call)(traced.consts, jax.tree.leaves(args))
     marked = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")

@@ -81,6 +81,11 @@ def after(index: Array, earlier: Array) -> Array:
     return index + ((first > jnp.zeros_like(first)).astype(index.dtype) >> 1)
 
 
+def zero_after(*earlier: Array) -> Array:
+    """Zero, but only once all these are known; see `after`."""
+    return functools.reduce(after, [x for x in earlier if x.size], jnp.int32(0))
+
+
 def rounded(product: Array) -> Array:
     """Round a product now, so that it is not fused into a later sum at some batch widths only."""
     return jnp.where(product == product, product, jnp.nan)
@@ -220,13 +225,12 @@ def _(size: int, batched: list[bool], flag: Array) -> tuple[Array, bool]:
     return any_run(flag), False
 
 
-def _arena(*results: Array) -> Array:
-    """Zero, from a branch that is never taken but reserves a large buffer after the results.
+def _arena(zero: Array) -> Array:
+    """Pass on a `zero_after`, past a branch that is never taken but reserves a large buffer.
 
     XLA lays a kernel's earlier temporaries over that buffer, and so reaches them all from one
     register. Otherwise each has a pointer of its own, and loading those costs up to a fifth.
     """
-    zero = functools.reduce(after, results, jnp.int32(0))
 
     def fill(index: Array) -> Array:
         return pick(lax.optimization_barrier(jnp.arange(ARENA, dtype=jnp.int32) * index), index)
@@ -243,9 +247,9 @@ def one_kernel(loop: Callable[..., T], *args: Any) -> T:
 
     def call(constants: list[Array], leaves: list[Array]) -> list[Array]:
         # JAX 0.10 aborts the process if an input turns out unused, so the last waits for all.
-        last = functools.reduce(after, [x for x in (*constants, *leaves) if x.size], leaves[-1])
+        last = leaves[-1] + zero_after(*constants, *leaves)
         *results, last = jax.core.eval_jaxpr(traced.jaxpr, constants, *leaves[:-1], last)
-        return [*results, after(last, _arena(*results, last))]
+        return [*results, after(last, _arena(zero_after(*results, last)))]
 
     first, *rest = jax.jit(call)(traced.consts, jax.tree.leaves(args))
     marked = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")

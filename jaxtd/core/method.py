@@ -56,6 +56,11 @@ class Method(Node):
     # Whether `values` and the counts are all that the method knows between episodes.
     forgets: ClassVar[bool] = False
 
+    @property
+    def reads_plainly(self) -> bool:
+        """Whether the values that it acts on are column Q as it stands."""
+        return type(self).read is Method.read and type(self).look is Method.look
+
     def target(self, step: Step) -> Array:
         """G, in `Q(S,A) += alpha * (G - Q(S,A))`."""
         raise NotImplementedError
@@ -82,7 +87,7 @@ class Method(Node):
 
     def remember(self, window: int, value: Array) -> Any:
         """An empty memory, of scalars, for a run whose next action has this value."""
-        plain = type(self).update is Method.update and type(self).read is Method.read
+        plain = type(self).update is Method.update and self.reads_plainly
         return value if plain else None
 
     def begin(self, table: Table, memory: Any, state: Array) -> Any:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxtd.core.access import from_words, once, rounded, together
+from jaxtd.core.access import from_words, once, rounded, together, zero_after
 from jaxtd.core.method import Step, Tick
 from jaxtd.core.pytree import Node, static
 from jaxtd.core.sums import Sums
@@ -30,12 +30,14 @@ class ShortQueue(Node):
         return ShortQueue(((zero, *kept),) * window, zero)
 
     def push(self, table: Table, step: Step, tick: Tick, kept: Kept) -> "ShortQueue":
-        def shift(new: Array, old: Array) -> Array:
-            return jnp.where(tick.taken, new, old)
-
+        steps: list[tuple[Array, ...]] = []
         pairs = zip([(step.reward, *kept), *self.steps], self.steps, strict=False)
-        steps = tuple(tuple(map(shift, new, old)) for new, old in pairs)
-        return once(ShortQueue(steps, shift(step.discount, self.last_discount)))
+        # Oldest first, each waiting for the last: only then does XLA shift them without copies.
+        for newer, own in reversed(list(pairs)):
+            taken = tick.taken & (zero_after(*steps[0]) == 0) if steps else tick.taken
+            steps.insert(0, once(tuple(map(jnp.where, [taken] * len(own), newer, own))))
+        discount = jnp.where(tick.taken, step.discount, self.last_discount)
+        return ShortQueue(tuple(steps), once(discount))
 
     def oldest(
         self, table: Table, tick: Tick, count: Array, tail: Array, like: Kept

@@ -121,7 +121,7 @@ def table_of(agent: Agent, run: Run) -> Table:
 
 def values(agent: Agent, run: Run) -> Array:
     """The run's Q-values, (states, actions)."""
-    if type(agent.method).look is Method.look and type(agent.method).read is Method.read:
+    if agent.method.reads_plainly:
         return _column(run, "Q")
 
     def row(state: Array) -> Array:

@@ -77,7 +77,7 @@ def groups(plan: Plan) -> list[Group]:
         extra = sum(x.size for x in method.columns(blank).values())
         width = 2 * actions + extra
         words = width * height(states, width, method.notes(kind.window, states))
-        hidden = extra > 0 or type(method).read is not core.Method.read
+        hidden = extra > 0 or not method.reads_plainly
         found.append(Group(kind, settings, words, hidden and not method.forgets))
     return found
 

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from typing import Any, NamedTuple
@@ -80,7 +81,7 @@ class _Execution:
         self.flying: dict[Future[Any], Ticket] = {}
         self.gained: dict[int, int] = {}  # by tiles in flight, beyond what `arrays` holds
         self.events: Callable[[Any], None] | None = None
-        self.closing = False
+        self.lock, self.closing = threading.Lock(), False
         self.stored = int(store.progress(plan.budget, arrays).sum())
 
     def tickets(self, cuts: Iterator[tiles.Cut], resumed: bool) -> Iterator[Ticket]:
@@ -108,17 +109,20 @@ class _Execution:
         before = int(store.progress(self.plan.budget, self.arrays)[ticket.runs].sum())
 
         def report(done: int) -> None:
-            awaited = ticket.number in self.gained
-            self.gained[ticket.number] = done - before
-            if self.closing and not awaited:
-                raise CancelledError  # the result is handed back without this job's rows
+            # A job that an interrupt keeps from being collected must not write its rows.
+            with self.lock:
+                listed = any(x is ticket for x in list(self.flying.values()))
+                if not listed or (self.closing and ticket.number not in self.gained):
+                    raise CancelledError
+                self.gained[ticket.number] = done - before
 
         job = ticket.job._replace(
             seconds=self.saver.seconds(ticket.job) if self.saver else math.inf
         )
         rows = store.views(self.arrays, ticket.runs)
         watcher = Watcher(progress=report, events=self.events, rows=rows)
-        self.flying[self.crew.submit(job, watcher)] = ticket
+        with self.lock:
+            self.flying[self.crew.submit(job, watcher)] = ticket
 
     def collect(self, future: Future[Any]) -> None:
         answer, (number, runs, job) = future.result(), self.flying[future]
@@ -154,7 +158,8 @@ class _Execution:
         if isinstance(self.crew, Local):
             # A job that has not reported yet may be compiling, and has next to nothing to lose.
             wait(self.flying, GRACE_SECONDS)
-            self.closing = True
+            with self.lock:
+                self.closing = True
             wait([x for x, ticket in self.flying.items() if ticket.number in self.gained])
         for future in list(self.flying):
             if future.done() and not future.exception():

@@ -34,6 +34,31 @@ def test_both_drivers_agree_under_jit_and_vmap(method):
     np.testing.assert_allclose(trajectory.reward.sum(), episodes.returns[1, 2].sum(), atol=1e-3)
 
 
+@pytest.mark.parametrize("horizon", [1, 2, 7, 40])
+def test_episode_records_are_the_sums_of_their_steps(horizon):
+    task, agent = MODEL.task(horizon=horizon), core.Agent(core.NStepSarsa(3), 0.3, 0.2)
+    keys = jax.random.split(jax.random.key(horizon), 5)
+    episodes = jax.vmap(lambda key: core.run_episodes(task, agent, key, 25)[1])(keys)
+    steps = jax.vmap(lambda key: core.run_steps(task, agent, key, 25 * horizon)[1])(keys)
+    for returns, lengths, rewards, over in zip(*episodes, steps.reward, steps.over, strict=True):
+        parts = np.split(np.float64(rewards), np.flatnonzero(over) + 1)[:25]
+        assert lengths.tolist() == [len(part) for part in parts]
+        np.testing.assert_allclose(returns, [part.sum() for part in parts], atol=1e-5)
+
+
+def test_a_subclass_with_traces_sees_one_value_for_each_action():
+    seen = set()
+
+    class Watching(core.SarsaLambda):
+        def target(self, step):
+            seen.add(step.next_values.shape)
+            return super().target(step)
+
+    agent = core.Agent(Watching(0.5), 0.3, 0.2)
+    jax.eval_shape(lambda key: core.run_steps(MODEL.task(), agent, key, 1), jax.random.key(0))
+    assert seen == {(len(MODEL.actions),)}
+
+
 def test_a_run_can_be_carried_through_the_users_scan():
     task, agent, key = MODEL.task(), core.Agent(core.SarsaLambda(0.5), 0.3, 0.2), jax.random.key(1)
     start = core.init(task, agent, key)

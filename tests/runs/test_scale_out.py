@@ -226,6 +226,35 @@ def test_an_interrupted_sweep_comes_back_and_can_be_finished(cliff, quiet, inter
     assert_same(td.sweep(td.load(tmp_path / "partial.nc"), continue_=True), quiet)
 
 
+@pytest.mark.parametrize("moment", ["submitting", "starting"])
+def test_a_job_that_an_interrupt_leaves_behind_changes_nothing(moment, maze, monkeypatch):
+    earlier, returned = td.sweep(maze, n=5, seeds=20, workers=1), threading.Event()
+
+    def interrupt_submitting():
+        raise KeyboardInterrupt
+
+    def hold():
+        if moment == "starting":
+            _thread.interrupt_main()
+        begun.set()
+        returned.wait(30)
+
+    begun = threading.Event()
+    monkeypatch.setattr(engine, "GRACE_SECONDS", 0)
+    after_call(monkeypatch, job._Learner, "_start", 1, hold)
+    if moment == "submitting":
+        after_call(
+            monkeypatch, workers.Local, "submit", 1, lambda: begun.wait() and interrupt_submitting()
+        )
+    with ThreadPoolExecutor(1) as pool:
+        with pytest.warns(RuntimeWarning, match="Interrupted"):
+            partial = td.sweep(earlier, n=5, continue_=True, executor=pool)
+        returned.set()
+    assert partial.data.Q.equals(earlier.data.Q)
+    assert (partial.data.returns.count("episode") == 5).all()
+    assert_same(td.sweep(partial, continue_=True), td.sweep(maze, n=10, seeds=20))
+
+
 def test_an_interrupted_command_saves_and_fails(interrupt, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert cli.run(["solve", "maze", "-n", "100000"]) == 130

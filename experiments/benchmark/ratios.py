@@ -68,13 +68,13 @@ def cell(found):
     return f"**{found[0] / found[1]:.2f}** ({found[0]:.0f} / {found[1]:.0f})"
 
 
-def headline(quick):
+def headline(quick, **changes):
     """Six methods by five models."""
     models = {name: build() for name, build in list(MODELS.items())[: 1 if quick else None]}
     row("ratio (jaxtd / Numba, million steps/s)", *models, header=True)
     ratios = []
     for name, method in list(METHODS.items())[: 1 if quick else None]:
-        found = [compare(model, quick, **method) for model in models.values()]
+        found = [compare(model, quick, **method | changes) for model in models.values()]
         ratios += [a / b for a, b in found]
         row(name, *map(cell, found))
     print(f"\nGeometric mean {stats.gmean(ratios):.2f}, lowest {min(ratios):.2f}")
@@ -90,7 +90,7 @@ def masked():
 
 
 def wide(quick):
-    """One thing changed at a time, from Q-learning on the cliff or from Sarsa(0.9)."""
+    """One thing changed at a time, from Q-learning on the cliff or from Sarsa(0.9); then schedules."""
     cliff, garnet, sarsa = td.models.cliff_walking, td.models.garnet, METHODS["Sarsa"]
     traces, dozen = METHODS["Sarsa(0.9)"], np.linspace(0.05, 0.6, 12).tolist()
     small = {"seeds": 256, "n": 200}
@@ -101,8 +101,6 @@ def wide(quick):
             for n in (1, 5)
         ),
         *((f"Sarsa({x})", cliff, sarsa | {"lambda_": x}) for x in (0.3, 1)),
-        ("default schedules", cliff, SCHEDULES),
-        ("default schedules, Sarsa(0.9)", cliff, SCHEDULES | traces),
         (
             "constants and a schedule mixed",
             cliff,
@@ -134,3 +132,5 @@ def wide(quick):
     row("case", "ratio (jaxtd / Numba, million steps/s)", header=True)
     for name, build, changes in cases[-1:] if quick else cases:
         row(name, cell(compare(build(), quick, **Q | changes)))
+    print("\nWith the default schedules:\n")
+    headline(quick, **SCHEDULES)

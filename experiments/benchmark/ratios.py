@@ -90,7 +90,7 @@ def masked():
 
 
 def wide(quick):
-    """One thing changed at a time, from Q-learning on the cliff or from Sarsa(0.9); then schedules."""
+    """One thing changed at a time from Q-learning on the cliff, then the headline on schedules."""
     cliff, garnet, sarsa = td.models.cliff_walking, td.models.garnet, METHODS["Sarsa"]
     traces, dozen = METHODS["Sarsa(0.9)"], np.linspace(0.05, 0.6, 12).tolist()
     small = {"seeds": 256, "n": 200}

@@ -51,22 +51,23 @@ def block(
     steps, episodes = (SPENT - jnp.clip(x, 0, UNLIMITED).astype(jnp.int32) for x in quota)
     opening = steps << SHIFTS["steps"] | episodes << SHIFTS["episodes"]
     before, absent = run.position._asdict(), dict.fromkeys(SHIFTS)
+    word = run.position.clock.dtype
 
     def unpack(counters: Array) -> dict[str, Array]:
-        gained = counters - opening
+        gained = (counters - opening).astype(word)
         return {name: before[name] + (gained >> shift & 0xFF) for name, shift in SHIFTS.items()}
 
     def body(carry: tuple[Run, Array, Array, Log], _: None) -> tuple[Any, Any]:
         run, counters, turn, log = carry
         # A run that has stopped stays so, and until then its clock is the block's.
         run = _with(run, unpack(counters) | {"clock": before["clock"] + turn})
-        left = Quota(*(counters & SPENT << SHIFTS[name] == 0 for name in Quota._fields))
+        left = Quota(*(~counters & SPENT << SHIFTS[name] for name in Quota._fields))
         run, event = tick(task, agent, run, left.allows(owes_updates(agent, run)))
         log, entry = note(run, log, event)
         return (_with(run, absent), _count(counters, event), turn + 1, log), entry
 
     memory = agent.method.begin(table_of(agent, run), run.memory, run.position.state)
-    first = _with(run.replace(memory=memory), absent), opening, jnp.int32(0), log
+    first = _with(run.replace(memory=memory), absent), opening, jnp.zeros((), word), log
     (run, counters, _, log), entries = lax.scan(body, first, length=BLOCK)
     table = table_of(agent, run)
     memory = agent.method.end(table, run.memory, run.position.state)

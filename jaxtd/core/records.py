@@ -44,8 +44,9 @@ class _Sheet(NamedTuple):
 
     def cleared(self, book: Book) -> "_Sheet":
         """Begin the next record, if the last tick completed one."""
-        pairs = zip((0, 0, book.every), self, strict=False)
-        return _Sheet(*(jnp.where(self.left == 0, *pair) for pair in pairs), self.history)  # type: ignore[call-arg]
+        full = self.left == 0
+        total, error = jnp.where(full, 0, self.sum), jnp.where(full, 0, self.error)
+        return _Sheet(total, error, jnp.where(full, book.every, self.left), self.history)
 
     def add(self, book: Book, event: Event) -> "_Sheet":
         total, error, left, history = self.cleared(book)

@@ -59,6 +59,16 @@ def test_a_subclass_with_traces_sees_one_value_for_each_action():
     assert seen == {(len(MODEL.actions),)}
 
 
+@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize("driver", [core.run_episodes, core.run_steps])
+@pytest.mark.parametrize("method", METHODS, ids=str)
+def test_the_drivers_keep_to_strict_promotion(method, driver, x64):
+    with jax.enable_x64(x64), jax.numpy_dtype_promotion("strict"):
+        task, agent = MODEL.task(), core.Agent(method, 0.3, 0.2)
+        _, found = jax.eval_shape(lambda key: driver(task, agent, key, 3), jax.random.key(0))
+    assert {x.shape for x in found} == {(3,)}
+
+
 def test_a_run_can_be_carried_through_the_users_scan():
     task, agent, key = MODEL.task(), core.Agent(core.SarsaLambda(0.5), 0.3, 0.2), jax.random.key(1)
     start = core.init(task, agent, key)

@@ -159,6 +159,8 @@ class Traces(Method):
     def advance(self, table: Table, memory: Recent, step: Step, tick: Tick) -> Recent:
         value, (trace, alpha, count) = memory.value, tick.prepared
         old_value, target = memory.old_value, self.target(step)
+        if OLD_XLA:  # which otherwise rounds its product for one run, but not for many
+            (target,) = together(target)
         base = value if old_value is None else jnp.where(old_value == jnp.inf, value, old_value)
         delta = once(jnp.where(tick.taken, target - base, 0))
         kept = once(self.keeps_traces(step))

@@ -128,7 +128,9 @@ def compilations(caplog):
     [({}, {}), ({"n_step": 5}, {"n_step": 7}), ({"lambda_": 0.1}, {"lambda_": [0.9, 1]})],
     ids=["1-step", "n-step", "traces"],
 )
-def test_numbers_never_recompile(caplog, first, second):
+def test_numbers_never_recompile(caplog, maze, first, second):
+    # A schedule that is passed in is checked by a small program of its own, once for its kind.
+    td.solve_MDP_TD(maze, alpha=td.schedule_exp(0.5, 0.1), n=1, horizon=1)
     with compilations(caplog) as compiled:
         td.sweep(generated(1, states=9), seeds=100, n=10, horizon=10, workers=1, **first)
     assert compiled

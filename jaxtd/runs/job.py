@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxlib import xla_client
 
 from jaxtd.core import Agent
 from jaxtd.core.access import from_words
@@ -79,6 +80,15 @@ def _reuse_memory() -> None:
     Otherwise it may map each tile afresh, and the page faults take a fifth of the time.
     """
     np.empty(RECYCLED_BYTES, np.uint8)
+
+
+@functools.cache
+def _this_thread() -> Any:
+    """A CPU device that computes on the thread that calls it.
+
+    JAX's own hands each call to a pool, whose threads are slow to wake and often share a core.
+    """
+    return xla_client.make_cpu_client(asynchronous=False, num_devices=1).devices()[0]
 
 
 class _Learner:
@@ -263,5 +273,6 @@ def learn(model: MDP, job: Job, watcher: Watcher | None = None) -> Arrays:
     """Work until the job is done, stopped or out of time, and return its runs' rows."""
     _reuse_memory()
     device = job.device or jax.local_devices()[0]
+    device = _this_thread() if device.platform == "cpu" else device
     with _settled_options(job, device):
         return _Learner(model, job, watcher or Watcher(), device).learn()

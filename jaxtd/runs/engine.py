@@ -16,7 +16,7 @@ from jaxtd.runs import store, tiles
 from jaxtd.runs.checkpoint import Checkpoint
 from jaxtd.runs.job import Job, Watcher
 from jaxtd.runs.plan import Plan
-from jaxtd.runs.store import Arrays
+from jaxtd.runs.store import Arrays, Rows
 from jaxtd.runs.workers import Local, Remote
 from jaxtd.text import progress_bar
 
@@ -27,7 +27,7 @@ class Ticket(NamedTuple):
     """A tile in flight."""
 
     number: int
-    runs: np.ndarray
+    rows: Rows
     job: Job
 
 
@@ -88,25 +88,25 @@ class _Execution:
         plan = self.plan
         for number, cut in enumerate(cuts):
             runs = cut.runs(len(plan.seeds))
-            earlier = self.saver.load(number) if self.saver else None
+            rows, earlier = store.index(runs), self.saver.load(number) if self.saver else None
             if earlier is not None:
-                self._put(runs, earlier)
-            if store.progress(plan.budget, self.arrays)[runs].min() == plan.budget.size:
+                self._put(rows, earlier)
+            if store.progress(plan.budget, self.arrays)[rows].min() == plan.budget.size:
                 continue
             job = _job(plan, cut, runs, self.arrays["steps"].dtype)
             if earlier is None and resumed and self.arrays["clock"][runs].any():
                 earlier = store.take(self.arrays, runs)
-            yield Ticket(number, runs, job._replace(earlier=earlier))
+            yield Ticket(number, rows, job._replace(earlier=earlier))
 
-    def _put(self, runs: np.ndarray, piece: Arrays) -> None:
+    def _put(self, rows: Rows, piece: Arrays) -> None:
         budget = self.plan.budget
         self.stored += int(
-            store.progress(budget, piece).sum() - store.progress(budget, self.arrays)[runs].sum()
+            store.progress(budget, piece).sum() - store.progress(budget, self.arrays)[rows].sum()
         )
-        store.put(self.arrays, store.index(runs), piece)
+        store.put(self.arrays, rows, piece)
 
     def submit(self, ticket: Ticket) -> None:
-        before = int(store.progress(self.plan.budget, self.arrays)[ticket.runs].sum())
+        before = int(store.progress(self.plan.budget, self.arrays)[ticket.rows].sum())
 
         def report(done: int) -> None:
             # A job that an interrupt keeps from being collected must not write its rows.
@@ -119,15 +119,15 @@ class _Execution:
         job = ticket.job._replace(
             seconds=self.saver.seconds(ticket.job) if self.saver else math.inf
         )
-        rows = store.views(self.arrays, ticket.runs)
+        rows = store.views(self.arrays, ticket.rows)
         watcher = Watcher(progress=report, events=self.events, rows=rows)
         with self.lock:
             self.flying[self.crew.submit(job, watcher)] = ticket
 
     def collect(self, future: Future[Any]) -> None:
-        answer, (number, runs, job) = future.result(), self.flying[future]
+        answer, (number, rows, job) = future.result(), self.flying[future]
         if answer is not None:
-            self._put(runs, answer)
+            self._put(rows, answer)
             self.gained.pop(number, None)
             if self.saver:
                 self.saver.save(number, answer)
@@ -137,7 +137,7 @@ class _Execution:
         del self.flying[future]
         unfinished = answer is None or store.progress(job.budget, answer).min() < job.budget.size
         if unfinished and not self.crew.stop.is_set():
-            self.submit(Ticket(number, runs, job))
+            self.submit(Ticket(number, rows, job))
 
     def work(self, tickets: Iterator[Ticket], show: bool) -> None:
         total = self.plan.runs * self.plan.budget.size

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ CALL_SECONDS = 0.1  # the aim for one call of the kernel, between which a job ca
 CALL_TICKS = 2**25  # times actions, in the first call
 RECYCLED_BYTES = 31 * 2**20  # just under the most that glibc will adapt to
 _unfusable: set[Any] = set()
+_first_use = threading.Lock()
 
 
 class Job(NamedTuple):
@@ -273,6 +275,7 @@ def learn(model: MDP, job: Job, watcher: Watcher | None = None) -> Arrays:
     """Work until the job is done, stopped or out of time, and return its runs' rows."""
     _reuse_memory()
     device = job.device or jax.local_devices()[0]
-    device = _this_thread() if device.platform == "cpu" else device
+    with _first_use:  # Two threads that each made a device would each compile for it.
+        device = _this_thread() if device.platform == "cpu" else device
     with _settled_options(job, device):
         return _Learner(model, job, watcher or Watcher(), device).learn()

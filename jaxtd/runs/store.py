@@ -11,6 +11,7 @@ import psutil
 from jaxtd.runs.plan import Budget, Plan
 
 Arrays = dict[str, np.ndarray]
+Rows = slice | np.ndarray
 # Kept of every run, whatever `keep` says.
 STATUS = ("steps", "episodes", "cuts", "diverged")
 # With Q and Q_N, these let a run go on. So do the first `remembered` words of `memory`.
@@ -111,16 +112,18 @@ def put(store: Arrays, runs: Any, piece: Arrays) -> None:
             store[name][runs] = values
 
 
-def views(store: Arrays, runs: np.ndarray) -> Arrays:
+def views(store: Arrays, rows: Rows) -> Arrays:
     """The tables and curves of some runs, to be written in place. Scattered runs have none."""
-    if not isinstance(rows := index(runs), slice):
+    if not isinstance(rows, slice):
         return {}
     return {name: store[name][rows] for name in ("Q", "Q_N", *CURVES) if name in store}
 
 
-def index(runs: np.ndarray) -> slice | np.ndarray:
-    """Ascending run numbers as a slice, if they are consecutive."""
-    return slice(runs[0], runs[-1] + 1) if runs[-1] - runs[0] + 1 == len(runs) else runs
+def index(runs: np.ndarray) -> Rows:
+    """Ascending run numbers as a slice, if they are evenly spaced."""
+    gaps = runs[1:] - runs[:-1]
+    step = gaps[0] if len(gaps) else 1
+    return slice(runs[0], runs[-1] + 1, step) if (gaps == step).all() else runs
 
 
 def take(store: Arrays, runs: Any) -> Arrays:

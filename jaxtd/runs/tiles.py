@@ -108,16 +108,16 @@ def accelerator_shape(runs: int, run_bytes: int) -> Shape:
 
 
 class Cut(NamedTuple):
-    """The runs of one tile: positions `first` up to `last` among its group's."""
+    """The runs of one tile, by their places among its group's."""
 
     group: Group
     shape: Shape
-    first: int
-    last: int
+    places: range
 
     def runs(self, seeds: int) -> np.ndarray:
         """The runs' numbers in the plan."""
-        setting, seed = np.divmod(np.arange(self.first, self.last), seeds)
+        places = self.places
+        setting, seed = np.divmod(np.arange(places.start, places.stop, places.step), seeds)
         settings = np.array(self.group.settings[setting[0] : setting[-1] + 1])
         return settings[setting - setting[0]] * seeds + seed
 
@@ -143,5 +143,9 @@ def cut(
         if count > 1:
             count = -(-count // workers) * workers
         size = min(size, -(-runs // (count * shape.lanes)) * shape.lanes)
-        for first in range(0, runs, size):
-            yield Cut(group, shape, first, min(first + size, runs))
+        # Some settings take longer than others, so tiles that refill their lanes are dealt all.
+        mixed = len(group.settings) > 1 and shape.capacity > shape.lanes
+        hands = min(workers, count) if mixed else 1
+        for first in range(0, runs, hands * size):
+            deck = range(runs)[first : first + hands * size]
+            yield from (Cut(group, shape, deck[i::hands]) for i in range(min(hands, len(deck))))

@@ -3,11 +3,13 @@
 import functools
 import math
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from chex import Numeric
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
@@ -86,9 +88,18 @@ def zero_after(*earlier: Array) -> Array:
     return functools.reduce(after, [x for x in earlier if x.size], jnp.int32(0))
 
 
-def rounded(product: Array) -> Array:
+def rounded(product: Array, xp: ModuleType = jnp) -> Array:
     """Round a product now, so that it is not fused into a later sum at some batch widths only."""
-    return jnp.where(product == product, product, jnp.nan)
+    return xp.where(product == product, product, np.nan)
+
+
+def unsplit(target: Numeric) -> Array:
+    """Keep a method's target in one loop.
+
+    JAX 0.10 may otherwise part its product from its sum, and so round it, for one run only.
+    """
+    target = jnp.asarray(target)
+    return together(target)[0] if OLD_XLA else target
 
 
 def to_words(values: Array, word: DTypeLike) -> Array:
@@ -246,10 +257,10 @@ def one_kernel(loop: Callable[..., T], *args: Any) -> T:
     traced, result = jax.make_jaxpr(loop, return_shape=True)(*args)
 
     def call(constants: list[Array], leaves: list[Array]) -> list[Array]:
-        # JAX 0.10 aborts the process if an input turns out unused, so the last waits for all.
-        last = leaves[-1] + zero_after(*constants, *leaves)
-        *results, last = jax.core.eval_jaxpr(traced.jaxpr, constants, *leaves[:-1], last)
-        return [*results, after(last, _arena(zero_after(*results, last)))]
+        if OLD_XLA:  # which aborts the process if an input turns out unused
+            leaves = [*leaves[:-1], leaves[-1] + zero_after(*constants, *leaves)]
+        *results, last = jax.core.eval_jaxpr(traced.jaxpr, constants, *leaves)
+        return [*results, last if OLD_XLA else after(last, _arena(zero_after(*results, last)))]
 
     first, *rest = jax.jit(call)(traced.consts, jax.tree.leaves(args))
     marked = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")

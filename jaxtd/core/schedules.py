@@ -1,6 +1,7 @@
 """Schedules: jittable functions of a count `t` that starts at 1."""
 
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import jax.numpy as jnp
@@ -22,67 +23,77 @@ class Schedule(Node):
         return f"{type(self).__name__.lower()}({numbers})"
 
 
-class Constant(Schedule):
+class Formula(Schedule):
+    """A built-in schedule. NumPy can compute it too, so checking one compiles nothing."""
+
+    def at(self, t: Numeric, xp: ModuleType) -> Any:
+        raise NotImplementedError
+
+    def __call__(self, t: Numeric) -> Array:
+        return self.at(t, jnp)
+
+
+class Constant(Formula):
     """The same value at every `t`."""
 
     value: Numeric
 
-    def __call__(self, t: Numeric) -> Array:
-        return jnp.full(jnp.shape(t), self.value)
+    def at(self, t: Numeric, xp: ModuleType) -> Any:
+        return xp.full(xp.shape(t), self.value)
 
 
-class Exp(Schedule):
+class Exp(Formula):
     """`max(start * exp(-decay * (t - 1)), end)`"""
 
     start: Numeric
     decay: Numeric
     end: Numeric = 0
 
-    def __call__(self, t: Numeric) -> Array:
-        return jnp.maximum(self.start * jnp.exp(-self.decay * (t - 1)), self.end)
+    def at(self, t: Numeric, xp: ModuleType) -> Any:
+        return xp.maximum(self.start * xp.exp(-self.decay * (t - 1)), self.end)
 
 
-class Exp2(Schedule):
+class Exp2(Formula):
     """`max(start * basis ** (t - 1), end)`"""
 
     start: Numeric
     basis: Numeric
     end: Numeric = 0
 
-    def __call__(self, t: Numeric) -> Array:
+    def at(self, t: Numeric, xp: ModuleType) -> Any:
         # A power is a scalar library call on the CPU; exp is vectorised.
-        exponent = jnp.where(t == 1, 0, jnp.log(self.basis) * (t - 1))
-        return jnp.maximum(self.start * jnp.exp(exponent), self.end)
+        exponent = xp.where(t == 1, 0, xp.log(self.basis) * (t - 1))
+        return xp.maximum(self.start * xp.exp(exponent), self.end)
 
 
-class Log(Schedule):
+class Log(Formula):
     """`min(start / log(1 + t), start)`"""
 
     start: Numeric
 
-    def __call__(self, t: Numeric) -> Array:
-        return jnp.minimum(self.start / jnp.log(1 + t), self.start)
+    def at(self, t: Numeric, xp: ModuleType) -> Any:
+        return xp.minimum(self.start / xp.log(1 + t), self.start)
 
 
-class Harmonic(Schedule):
+class Harmonic(Formula):
     """`min(start / t, 1)`"""
 
     start: Numeric
 
-    def __call__(self, t: Numeric) -> Array:
-        return jnp.minimum(self.start / t, 1)
+    def at(self, t: Numeric, xp: ModuleType) -> Any:
+        return xp.minimum(self.start / t, 1)
 
 
-class Linear(Schedule):
+class Linear(Formula):
     """`start - t * (start - end) / n` up to `t = n`, then `end`."""
 
     start: Numeric
     end: Numeric
     n: Numeric
 
-    def __call__(self, t: Numeric) -> Array:
-        left = jnp.maximum(jnp.divide(self.n - t, self.n), 0)
-        return self.end + rounded((self.start - self.end) * left)
+    def at(self, t: Numeric, xp: ModuleType) -> Any:
+        left = xp.maximum(xp.divide(self.n - t, self.n), 0)
+        return self.end + rounded((self.start - self.end) * left, xp)
 
 
 class Function(Schedule):

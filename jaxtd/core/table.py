@@ -10,7 +10,17 @@ import jax.numpy as jnp
 from chex import Numeric
 from jax import Array, lax
 
-from jaxtd.core.access import Then, after, from_words, gather, join, once, scatter, to_words
+from jaxtd.core.access import (
+    Then,
+    after,
+    from_words,
+    gather,
+    join,
+    once,
+    scatter,
+    to_words,
+    unsplit,
+)
 from jaxtd.core.behaviour import total
 from jaxtd.core.schedules import Constant, Schedule
 
@@ -194,7 +204,7 @@ class Table:
         old = self.get(state, action, column) if old is None else old
         alpha, count = self.count(state, action)
         rate = alpha if rho is None else jnp.minimum(alpha * rho, 1)
-        new = once(old + rate * (target - old))
+        new = once(old + rate * (unsplit(target) - old))
         self.change(state, action, old, new, column)
         weight = jnp.ones_like(old) if rho is None else rho
         self.note(state, action, old, new, count, target, alpha, weight)

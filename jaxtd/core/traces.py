@@ -13,7 +13,17 @@ from chex import Numeric
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from jaxtd.core.access import OLD_XLA, any_run, from_words, once, pick, rounded, to_words, together
+from jaxtd.core.access import (
+    OLD_XLA,
+    any_run,
+    from_words,
+    once,
+    pick,
+    rounded,
+    to_words,
+    together,
+    unsplit,
+)
 from jaxtd.core.method import BLOCK, Method, Step, Tick
 from jaxtd.core.one_step import QLearning, Sarsa
 from jaxtd.core.pytree import static
@@ -158,9 +168,7 @@ class Traces(Method):
 
     def advance(self, table: Table, memory: Recent, step: Step, tick: Tick) -> Recent:
         value, (trace, alpha, count) = memory.value, tick.prepared
-        old_value, target = memory.old_value, self.target(step)
-        if OLD_XLA:  # which otherwise rounds its product for one run, but not for many
-            (target,) = together(target)
+        old_value, target = memory.old_value, unsplit(self.target(step))
         base = value if old_value is None else jnp.where(old_value == jnp.inf, value, old_value)
         delta = once(jnp.where(tick.taken, target - base, 0))
         kept = once(self.keeps_traces(step))

@@ -72,8 +72,12 @@ class Setting(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def _probe(schedule: Schedule) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        schedule = jax.tree.map(np.float32, schedule)
+        if isinstance(schedule, schedules.Formula):
+            return schedule.at(PROBES, np)
     with jax.enable_x64(False), jax.numpy_dtype_promotion("standard"):
-        return np.asarray(_try_schedule(jax.tree.map(np.float32, schedule)))
+        return np.asarray(_try_schedule(schedule))
 
 
 @jax.jit

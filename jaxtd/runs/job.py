@@ -1,16 +1,14 @@
 """Learn one tile of runs, on whichever thread, process or machine is given the job."""
 
-import contextlib
-import functools
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxlib import xla_client
 
 from jaxtd.core import Agent
 from jaxtd.core.access import from_words
@@ -19,7 +17,7 @@ from jaxtd.core.records import Tally
 from jaxtd.core.run import Position
 from jaxtd.models import MDP
 from jaxtd.planning import quality
-from jaxtd.runs import kernel, store, tile
+from jaxtd.runs import kernel, store, thread, tile
 from jaxtd.runs.kernel import Round
 from jaxtd.runs.matrix import Form, pack
 from jaxtd.runs.plan import Budget
@@ -28,9 +26,7 @@ from jaxtd.runs.tile import Given, Shape
 
 CALL_SECONDS = 0.1  # the aim for one call of the kernel, between which a job can be stopped
 CALL_TICKS = 2**25  # times actions, in the first call
-RECYCLED_BYTES = 31 * 2**20  # just under the most that glibc will adapt to
 _unfusable: set[Any] = set()
-_first_use = threading.Lock()
 
 
 class Job(NamedTuple):
@@ -63,40 +59,10 @@ class Watcher(NamedTuple):
     rows: Mapping[str, np.ndarray] = {}
 
 
-@contextlib.contextmanager
-def _settled_options(job: Job, device: Any) -> Iterator[None]:
-    """The same JAX options on every worker, whatever the user has set. They are thread-local."""
-    with (
-        jax.enable_x64(job.word.itemsize == 8),
-        jax.default_device(device),
-        jax.numpy_dtype_promotion("standard"),
-        jax.numpy_rank_promotion("allow"),
-    ):
-        yield
-
-
-@functools.cache
-def _reuse_memory() -> None:
-    """Free one large block, after which glibc recycles blocks up to its size.
-
-    Otherwise it may map each tile afresh, and the page faults take a fifth of the time.
-    """
-    np.empty(RECYCLED_BYTES, np.uint8)
-
-
-@functools.cache
-def _this_thread() -> Any:
-    """A CPU device that computes on the thread that calls it.
-
-    JAX's own hands each call to a pool, whose threads are slow to wake and often share a core.
-    """
-    return xla_client.make_cpu_client(asynchronous=False, num_devices=1).devices()[0]
-
-
 class _Learner:
     def __init__(self, model: MDP, job: Job, watcher: Watcher, device: Any) -> None:
         self.model, self.job, self.watcher, self.platform = model, job, watcher, device.platform
-        self.budget, self.runs = job.budget, len(job.seeds)
+        self.budget, self.runs, self.device = job.budget, len(job.seeds), device
         self.structure = jax.tree.structure(job.agent), self.budget.matrix
         self.fused = (
             self.platform == "cpu" and not watcher.events and self.structure not in _unfusable
@@ -147,9 +113,28 @@ class _Learner:
             position.steps[self.runs :] = position.episodes[self.runs :] = np.iinfo(job.word).max
             position.length[self.runs :] = 0
         form, scalars = Form.of((given, position, tally)), pack((given, position, tally), job.word)
-        self.tile = tile.start(
-            self.task, scalars, *tables, form=form, window=job.window, shape=job.shape
-        )
+        inputs, fixed = (self.task, scalars, *tables), (form, job.window, job.shape)
+        program = self.structure, *fixed, self.budget.dtype, self.device
+        with self.model.cached(("compiling", program), threading.Lock):
+            self.model.cached(("compiled", program), lambda: self._compile(*inputs, *fixed))
+        self.tile = tile.start(*inputs, *fixed)
+
+    def _compile(self, *inputs: Any) -> None:
+        """Compile each of the three programs on a second core while the next one is traced."""
+
+        def finish(lowered: jax.stages.Lowered) -> None:
+            with thread.settled_options(self.job.word, self.device):
+                lowered.compile()
+
+        start, place = tile.start.trace(*inputs), self.task.terminal.sharding
+        laid = self.task, jax.tree.map(lambda x: x.update(sharding=place), start.out_info)
+        work = np.zeros(len(Round._fields), self.job.word)
+        options = {"fused": self.fused, "events": bool(self.watcher.events)}
+        # A failure comes again when the program is called, and is dealt with there.
+        with ThreadPoolExecutor(1) as helper:
+            helper.submit(finish, start.lower())
+            helper.submit(finish, kernel.advance(self.platform).lower(*laid, work, **options))
+            finish(tile.read.lower(*laid, names=self._kept(finished=True)[1]))
 
     def _call(self, work: Round) -> None:
         events, advance = self.watcher.events, kernel.advance(self.platform)
@@ -242,6 +227,15 @@ class _Learner:
             self.model, values, limits[0], strict=False
         )
 
+    def _kept(self, finished: bool) -> tuple[set[str], tuple[str, ...]]:
+        """The arrays to hand back, and those of them that are read from the tile."""
+        job, resumable = self.job, self.budget.resumable or not finished
+        between_episodes = finished and not self.budget.by_steps
+        kept = set(store.layout(self.budget, (), job.word, resumable))
+        if resumable and (job.persists or (job.window > 0 and not between_episodes)):
+            kept.add("memory")
+        return kept, tuple(name for name in ("Q", "Q_N", "diverged", "memory") if name in kept)
+
     def learn(self) -> Arrays:
         budget, piece = self.budget, self.piece
         while self.done.min() < budget.size and self._round() and not self._out_of_time():
@@ -254,28 +248,19 @@ class _Learner:
             last = piece["span_sum"][:, None], piece["span_steps"][:, None]
             self._file(slice(-1, None), *last, span, finished[:, None])
 
-        resumable = budget.resumable or not finished.all()
-        between_episodes = finished.all() and not budget.by_steps
-        whole = resumable and (self.job.persists or (self.job.window > 0 and not between_episodes))
-        kept = store.layout(budget, (), self.job.word, resumable).keys() | (
-            ["memory"] if whole else []
-        )
-        names = tuple(name for name in ("Q", "Q_N", "diverged", "memory") if name in kept)
+        kept, names = self._kept(finished.all())
         found = tile.read(self.task, self.tile, names=names)
         for name, values in found.items():
             if name in self.watcher.rows:
                 piece[name][:] = np.asarray(values)[: self.runs]
             else:
                 piece[name] = np.asarray(values)[: self.runs]
-        piece["remembered"][:] = piece["memory"].shape[1] if whole else 0
+        piece["remembered"][:] = piece["memory"].shape[1] if "memory" in kept else 0
         return {name: x for name, x in piece.items() if name in kept}
 
 
 def learn(model: MDP, job: Job, watcher: Watcher | None = None) -> Arrays:
     """Work until the job is done, stopped or out of time, and return its runs' rows."""
-    _reuse_memory()
-    device = job.device or jax.local_devices()[0]
-    with _first_use:  # Two threads that each made a device would each compile for it.
-        device = _this_thread() if device.platform == "cpu" else device
-    with _settled_options(job, device):
+    device = thread.prepare(job.device or jax.local_devices()[0])
+    with thread.settled_options(job.word, device):
         return _Learner(model, job, watcher or Watcher(), device).learn()

@@ -12,12 +12,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxtd.core.access import OLD_XLA, once, one_kernel, scatter
+from jaxtd.core.access import OLD_XLA, once, one_kernel, scatter, together
 from jaxtd.core.block import UNLIMITED, Quota
 from jaxtd.core.records import Book, recorded_block
 from jaxtd.core.run import Event, Position, Run, owes_updates
 from jaxtd.core.task import Task
-from jaxtd.runs.matrix import pack
+from jaxtd.runs.matrix import Form, pack
 from jaxtd.runs.tile import Given, Moving, Tile
 
 PATIENCE = 4  # blocks that lanes idle for, between them, before they are refilled
@@ -63,6 +63,14 @@ class _Loop:
         self.task, self.tile, self.work, self.shape = task, tile, work, tile.shape
         self.layout = dataclasses.replace(tile.layout, shared=True, serial=fused and OLD_XLA)
 
+    def load(self, numbers: Array, moving: Array) -> tuple[Given, Moving]:
+        """These runs' fields. One loop splits them, since a loop for each is slow to compile."""
+        matrices = self.tile.given, moving
+        columns = [once(x.at[:, numbers].get(mode="promise_in_bounds")) for x in matrices]
+        leaves, tree = jax.tree.flatten(tuple(map(Form.unpack, self.tile.forms, columns)))
+        scalars = iter(together(*(x for x in leaves if x.ndim == 1)))
+        return jax.tree.unflatten(tree, [next(scalars) if x.ndim == 1 else x for x in leaves])
+
     def block(self, numbers: Array, given: Given, lanes: Lanes) -> tuple[Lanes, Event]:
         """Advance every lane by one block of ticks."""
         work, shape = self.work, self.shape
@@ -103,9 +111,11 @@ class _Loop:
             lanes = lax.fori_loop(
                 0, self.shape.burst, lambda _, x: self.block(numbers, given, x)[0], lanes
             )
-            return lanes, idle(lanes), idled + idle(lanes), fuel - self.shape.burst
+            idling = idle(lanes)
+            return lanes, idling, idled + idling, fuel - self.shape.burst
 
-        lanes, *_, fuel = lax.while_loop(proceed, burst, (lanes, idle(lanes), idle(lanes), fuel))
+        idling = idle(lanes)
+        lanes, *_, fuel = lax.while_loop(proceed, burst, (lanes, idling, idling, fuel))
         return lanes, fuel
 
     def all_at_once(self) -> tuple[Tile, Any]:
@@ -127,12 +137,7 @@ class _Loop:
 
         def turn(carry: Any) -> Any:
             words, records, rows, numbers, taken, _, fuel = carry
-            given, moving = (
-                form.unpack(once(matrix.at[:, numbers].get(mode="promise_in_bounds")))
-                for form, matrix in zip(
-                    tile.forms, (tile.given, rows.reshape(-1, len(tile.moving)).T), strict=True
-                )
-            )
+            given, moving = self.load(numbers, rows.reshape(-1, len(tile.moving)).T)
             patience = jnp.where(taken < runs, PATIENCE, 2**31 - 1)
             (words, records, moving), fuel = self.shift(
                 numbers, given, Lanes(words, records, moving), fuel, patience

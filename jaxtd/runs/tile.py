@@ -83,7 +83,6 @@ def start(
     initial: Any,
     earlier: tuple[Array, Array] | None,
     saved: tuple[Array, Array] | None,
-    *,
     form: Form,
     window: int,
     shape: Shape,

@@ -14,6 +14,7 @@ import pytest
 
 import jaxtd as td
 from jaxtd import core
+from jaxtd.core import access
 from jaxtd.runs import job, settings, tiles
 from tests.helpers import FAMILIES, assert_same, generated
 
@@ -62,6 +63,16 @@ def test_other_settings_in_the_sweep_change_nothing():
         assert_same(
             alone, study.solution(algorithm=method, alpha=alpha, lambda_=decay, Q_init=1.5, seed=2)
         )
+
+
+@pytest.mark.parametrize("workers", [2, 3])
+def test_settings_that_are_dealt_across_tiles_land_in_their_own_rows(workers):
+    options = {"alpha": [0.1, 0.2, 0.4, 0.6, 0.9], "epsilon": 0.2, "seeds": 47}
+    begun = td.sweep(MODEL, n=7, workers=workers, **options)
+    dealt = td.sweep(begun, n=13, continue_=True, workers=workers)
+    for alpha in options["alpha"]:
+        alone = td.sweep(MODEL, n=20, workers=1, **options | {"alpha": alpha})
+        assert dealt.data.sel(alpha=alpha, drop=True).equals(alone.data)
 
 
 @pytest.mark.parametrize("shape", [(4, 4, 3), tiles.accelerator_shape(200, 1000)], ids=str)
@@ -128,9 +139,7 @@ def compilations(caplog):
     [({}, {}), ({"n_step": 5}, {"n_step": 7}), ({"lambda_": 0.1}, {"lambda_": [0.9, 1]})],
     ids=["1-step", "n-step", "traces"],
 )
-def test_numbers_never_recompile(caplog, maze, first, second):
-    # A schedule that is passed in is checked by a small program of its own, once for its kind.
-    td.solve_MDP_TD(maze, alpha=td.schedule_exp(0.5, 0.1), n=1, horizon=1)
+def test_numbers_never_recompile(caplog, first, second):
     with compilations(caplog) as compiled:
         td.sweep(generated(1, states=9), seeds=100, n=10, horizon=10, workers=1, **first)
     assert compiled
@@ -147,6 +156,28 @@ def test_numbers_never_recompile(caplog, maze, first, second):
             **second,
         )
     assert not [name for name in compiled if "read" not in name]
+
+
+def test_a_first_call_on_several_workers_compiles_each_program_once():
+    compiled = []
+
+    def listen(event, seconds, fun_name=None, **_):
+        if event.endswith("backend_compile_duration") and re.search("start|advance|read", fun_name):
+            compiled.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        td.sweep(generated(3, states=23), seeds=64, n=3, horizon=5, workers=4)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert sorted(compiled) == ["jit(_advance)", "jit(read)", "jit(start)"]
+
+
+@pytest.mark.skipif(access.OLD_XLA, reason="JAX 0.10 gains nothing from it")
+def test_the_compiler_keeps_the_buffer_that_temporaries_are_laid_over():
+    double = jax.jit(lambda x: access.one_kernel(lambda x: 2 * x, x))
+    memory = double.lower(np.arange(4, dtype=np.int32)).compile().memory_analysis()
+    assert memory.temp_size_in_bytes >= 4 * access.ARENA
 
 
 def test_the_library_sets_no_option_or_variable():

@@ -236,6 +236,24 @@ def _(size: int, batched: list[bool], flag: Array) -> tuple[Array, bool]:
     return any_run(flag), False
 
 
+@functools.cache
+def _all_of(most: float) -> Callable[[Array], Array]:
+    @custom_vmap
+    def every(flag: Array) -> Array:
+        return jnp.all(flag) if flag.size <= most else jnp.asarray(False)
+
+    every.def_vmap(lambda size, batched, flag: (every(flag), False))
+    return every
+
+
+def unless_all(flag: Array, value: Array, compute: Callable[[], Array], most: float) -> Array:
+    """`compute()`, which gives `value` where the flag is set, and is skipped if it is in all runs.
+
+    That is not tested among more than `most` runs, nor on an accelerator, which would wait for it.
+    """
+    return lax.cond(_all_of(most)(flag), lambda: value, compute) if _for_cpu() else compute()
+
+
 def _arena(zero: Array) -> Array:
     """Pass on a `zero_after`, past a branch that is never taken but reserves a large buffer.
 

@@ -51,7 +51,7 @@ def block(
     steps, episodes = (SPENT - jnp.clip(x, 0, UNLIMITED).astype(jnp.int32) for x in quota)
     opening = steps << SHIFTS["steps"] | episodes << SHIFTS["episodes"]
     before, absent = run.position._asdict(), dict.fromkeys(SHIFTS)
-    word = run.position.clock.dtype
+    word, agent = run.position.clock.dtype, agent.for_block()
 
     def unpack(counters: Array) -> dict[str, Array]:
         gained = (counters - opening).astype(word)

@@ -5,6 +5,7 @@ last one. Giving those their own ticks keeps the common case to one row read and
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -23,6 +24,7 @@ from jaxtd.core.table import Layout, Table, Update, lay_out
 from jaxtd.core.task import Draw, Task
 
 PENDING, START, STEP = 1, 2, 3  # the kinds of tick
+FEW = 4  # runs; among more, one is nearly always at a state whose step size has yet to level off
 
 
 class Agent(Node):
@@ -43,6 +45,12 @@ class Agent(Node):
         if self.temperature is None:
             return EpsilonGreedy(as_schedule(self.epsilon))
         return Softmax(as_schedule(self.temperature))
+
+    def for_block(self) -> "Agent":
+        """The same agent, with its schedules readied for a block of ticks."""
+        runs = {"alpha": FEW, "epsilon": math.inf, "temperature": math.inf}
+        given = {name: x for name in runs if (x := getattr(self, name)) is not None}
+        return self.replace(**{k: as_schedule(x).for_block(runs[k]) for k, x in given.items()})
 
 
 class Position(NamedTuple):

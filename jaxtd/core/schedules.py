@@ -8,8 +8,11 @@ import jax.numpy as jnp
 from chex import Numeric
 from jax import Array
 
-from jaxtd.core.access import rounded
+from jaxtd.core.access import rounded, unless_all
 from jaxtd.core.pytree import Node, static
+
+MARGIN = 1e-3  # in an exponent; far more than its rounding error
+AT_ONCE = 1e4  # a decay that reaches 0 in one step, and unlike infinity leaves the first value
 
 
 class Schedule(Node):
@@ -17,6 +20,10 @@ class Schedule(Node):
 
     def __call__(self, t: Numeric) -> Array:
         raise NotImplementedError
+
+    def for_block(self, runs: float) -> "Schedule":
+        """The same values, made cheaper by work done once for many ticks; see `Floored`."""
+        return self
 
     def __str__(self) -> str:
         numbers = ", ".join(f"{value:.12g}" for value in vars(self).values())
@@ -52,6 +59,27 @@ class Exp(Formula):
     def at(self, t: Numeric, xp: ModuleType) -> Any:
         return xp.maximum(self.start * xp.exp(-self.decay * (t - 1)), self.end)
 
+    def for_block(self, runs: float) -> Schedule:
+        wait = (jnp.log(jnp.divide(self.start, self.end)) + MARGIN) / self.decay
+        return Floored(self, jnp.where((self.decay > 0) & (self.end > 0), wait, jnp.inf), runs)
+
+
+class Floored(Schedule):
+    """An `Exp` that is not computed once all runs, of at most `runs`, have reached its floor."""
+
+    formula: Exp
+    wait: Array  # it is at its floor where `t - 1` exceeds this
+    runs: float = static()
+
+    def __call__(self, t: Numeric) -> Array:
+        t = jnp.asarray(t)
+        return unless_all(
+            t - 1 > self.wait,
+            jnp.asarray(self.formula.end, t.dtype),
+            lambda: self.formula(t).astype(t.dtype),
+            self.runs,
+        )
+
 
 class Exp2(Formula):
     """`max(start * basis ** (t - 1), end)`"""
@@ -60,10 +88,15 @@ class Exp2(Formula):
     basis: Numeric
     end: Numeric = 0
 
-    def at(self, t: Numeric, xp: ModuleType) -> Any:
+    def _as_exp(self, xp: ModuleType) -> Exp:
         # A power is a scalar library call on the CPU; exp is vectorised.
-        exponent = xp.where(t == 1, 0, xp.log(self.basis) * (t - 1))
-        return xp.maximum(self.start * xp.exp(exponent), self.end)
+        return Exp(self.start, xp.minimum(-xp.log(self.basis), AT_ONCE), self.end)
+
+    def at(self, t: Numeric, xp: ModuleType) -> Any:
+        return self._as_exp(xp).at(t, xp)
+
+    def for_block(self, runs: float) -> Schedule:
+        return self._as_exp(jnp).for_block(runs)
 
 
 class Log(Formula):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -64,6 +65,12 @@ def _shape_of_memory(setting: Setting) -> Any:
     return type(method).__name__, method.tree_flatten()[1], kind_of(setting).window, lag
 
 
+def _extra_words(method: core.Method, actions: int) -> int:
+    """What the method's own columns add to a state's row. To compute them would compile."""
+    row = jax.ShapeDtypeStruct((1, actions), np.float32)
+    return sum(x.size for x in jax.eval_shape(lambda x: method.columns(x), row).values())
+
+
 def groups(plan: Plan) -> list[Group]:
     """The plan's settings by kind."""
     members: dict[Kind, list[int]] = {}
@@ -73,8 +80,7 @@ def groups(plan: Plan) -> list[Group]:
     for kind, settings in members.items():
         method = plan.settings[settings[0]].agent.method
         states, actions = plan.model.available.shape
-        blank: Any = np.zeros((1, actions), np.float32)
-        extra = sum(x.size for x in method.columns(blank).values())
+        extra = plan.model.cached(("columns", kind.agent), partial(_extra_words, method, actions))
         width = 2 * actions + extra
         words = width * height(states, width, method.notes(kind.window, states))
         hidden = extra > 0 or not method.reads_plainly

@@ -158,6 +158,12 @@ def test_numbers_never_recompile(caplog, first, second):
     assert not [name for name in compiled if "read" not in name]
 
 
+def test_a_methods_columns_are_sized_without_compiling(caplog):
+    with compilations(caplog) as compiled:
+        td.sweep(td.models.garnet(5, 13, 2), lambda_=0.5, n=2, horizon=5)
+    assert len(compiled) == 3
+
+
 def test_a_first_call_on_several_workers_compiles_each_program_once():
     compiled = []
 

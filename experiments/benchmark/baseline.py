@@ -300,11 +300,12 @@ def _on_gpu(variant):
     def loop(model, settings, results, pairs, amounts, ratios):
         run = cuda.grid(1)
         if run < len(pairs):
+            results[0][run, :], results[1][run, :] = 0, 0
             learn(run, model, settings, results, (pairs[run], amounts[run], ratios[run]))
 
     def call(model, tables, numbers, shapes, room):
         runs = shapes[0][0][0]
-        results = tuple(cuda.to_device(np.zeros(*x)) for x in shapes)
+        results = tuple(cuda.device_array(*x) for x in shapes)
         scratch = [cuda.device_array((runs, room), x, order="F") for x in ("i4", "f4", "f4")]
         settings = *map(cuda.to_device, tables), *numbers
         loop[-(-runs // 128), 128](tuple(map(cuda.to_device, model)), settings, results, *scratch)

@@ -34,6 +34,11 @@ def _for_cpu() -> bool:
     return getattr(device, "platform", device) == "cpu"
 
 
+def by_device(cpu: T, accelerator: T) -> T:
+    """The one of two ways to the same result that suits the device being compiled for."""
+    return cpu if _for_cpu() else accelerator
+
+
 def once(values: T) -> T:
     """Compute values a single time; on the CPU, XLA would repeat them in every loop that uses them.
 
@@ -163,10 +168,10 @@ def pick(buffer: Array, index: Array) -> Array:
 
 
 def join(*parts: Array) -> Array:
-    """Stack scalars. XLA emits a concatenation as one scalar store at a time; this it shuffles."""
-    place, joined = jnp.arange(len(parts), dtype=jnp.int32), once(parts[0])
+    """Stack on a last axis. XLA emits a concatenation as one store at a time; this it shuffles."""
+    place, joined = jnp.arange(len(parts), dtype=jnp.int32), once(parts[0])[..., None]
     for i, part in enumerate(parts[1:], 1):
-        joined = jnp.where(place == i, once(part), joined)
+        joined = jnp.where(place == i, once(part)[..., None], joined)
     return joined
 
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from chex import Numeric
 from jax import Array, lax
 
-from jaxtd.core.access import after, any_run, join, once, scatter, to_words
+from jaxtd.core.access import after, any_run, by_device, join, once, scatter, to_words
 from jaxtd.core.block import Quota, block
 from jaxtd.core.method import BLOCK
 from jaxtd.core.run import Agent, Event, Run
@@ -30,7 +30,6 @@ class Book(NamedTuple):
     every: Numeric  # episodes or steps to a record
     origin: Numeric  # the slot that record 0 would have
     spare: Numeric  # the slot for writes that must change nothing
-    fixed_turns: bool = False  # an accelerator would have to report back at every turn of a loop
     events: bool = False
 
 
@@ -88,22 +87,38 @@ def recorded_block(
     def steps_until(bit: Numeric) -> Array:
         return lax.population_count(history >> BLOCK >> bit).astype(records.dtype)
 
+    def store(records: Array, some: Array, number: Array, sum: Array, steps: Array) -> Array:
+        slot = jnp.where(some, book.origin + number, book.spare).astype(jnp.int32)
+        how = {"shared": run.layout.shared, "serial": run.layout.serial}
+        return scatter(records, 2 * slot, join(sum, steps), **how)
+
     def store_earliest(carry: Any) -> Any:
         records, number, carried, filled = carry
         bit, some = 31 - lax.clz(filled | 1), filled != 0
-        slot = jnp.where(some, book.origin + number, book.spare).astype(jnp.int32)
-        entry = join(_at_bit(sums, bit), carried + steps_until(bit))
         return (
-            scatter(records, 2 * slot, entry, shared=run.layout.shared, serial=run.layout.serial),
+            store(records, some, number, _at_bit(sums, bit), carried + steps_until(bit)),
             number + some.astype(number.dtype),
             jnp.where(some, -steps_until(bit), carried),
             filled & ~(1 << bit),
         )
 
-    carry = records, tally.number, tally.steps, after(history & (1 << BLOCK) - 1, run.words)
-    if book.fixed_turns:
-        carry = lax.fori_loop(0, BLOCK, lambda _, x: store_earliest(x), carry)
-    else:
-        carry = lax.while_loop(lambda x: any_run(x[-1] != 0), store_earliest, carry)
-    records, number, carried, _ = carry
+    def in_turn(filled: Array) -> Any:
+        carry = records, tally.number, tally.steps, after(filled, run.words)
+        return lax.while_loop(lambda x: any_run(x[-1] != 0), store_earliest, carry)[:3]
+
+    def at_once(filled: Array) -> Any:
+        """Every tick writes, since an accelerator would report back at each turn of a loop."""
+
+        def before(bit: Array) -> tuple[Array, Array]:
+            earlier = filled >> bit
+            latest = bit + lax.population_count(~earlier & earlier - 1)
+            number = tally.number + lax.population_count(earlier).astype(records.dtype)
+            return number, jnp.where(earlier == 0, tally.steps, -steps_until(latest))
+
+        bit = BLOCK - 1 - jnp.arange(BLOCK, dtype=jnp.uint32)
+        number, carried = before(bit + 1)
+        stored = store(records, filled >> bit & 1 == 1, number, sums, carried + steps_until(bit))
+        return stored, *before(jnp.uint32(0))
+
+    records, number, carried = by_device(in_turn, at_once)(history & (1 << BLOCK) - 1)
     return run, Tally(total, error, carried + steps_until(0), left, number), records, events

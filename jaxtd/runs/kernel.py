@@ -86,7 +86,7 @@ class _Loop:
                 given.agent,
                 Run(lanes.words, base, before.position, before.memory, self.layout),
                 work.quota(before.position),
-                Book(work.by_steps != 0, work.every, *places, shape.burst > 1, self.events),
+                Book(work.by_steps != 0, work.every, *places, self.events),
                 before.tally,
                 lanes.records,
             )

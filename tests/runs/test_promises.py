@@ -104,6 +104,19 @@ def test_the_hints_that_an_accelerator_goes_without_change_no_result(monkeypatch
     np.testing.assert_allclose(values, expected[0], atol=1e-5)
 
 
+@pytest.mark.parametrize("horizon", [1, 3, 40])
+def test_an_accelerators_records_are_the_sums_of_its_steps(monkeypatch, horizon):
+    monkeypatch.setattr("jaxtd.core.access._for_cpu", lambda: False)
+    task, agent = MODEL.task(horizon=horizon), core.Agent(core.Sarsa(), 0.2, 0.3)
+    keys = jax.random.split(jax.random.key(0), 5)
+    episodes = jax.jit(jax.vmap(lambda key: core.run_episodes(task, agent, key, 30)[1]))(keys)
+    steps = jax.jit(jax.vmap(lambda key: core.run_steps(task, agent, key, 1200)[1]))(keys)
+    for returns, lengths, rewards, over in zip(*episodes, steps.reward, steps.over, strict=True):
+        parts = np.split(np.asarray(rewards), np.flatnonzero(over) + 1)[:30]
+        assert lengths.tolist() == [len(x) for x in parts]
+        np.testing.assert_allclose(returns, [x.sum(dtype=float) for x in parts], atol=1e-5)
+
+
 def test_a_budget_that_needs_64_bit_counts_changes_nothing(maze):
     assert td.solve_MDP_TD(maze, n=50, horizon=10**8).Q_N.to_numpy().dtype == np.int64
     for options in ({}, {"lambda_": 0.5}, {"n_step": 12}):

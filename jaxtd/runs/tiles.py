@@ -21,6 +21,7 @@ CPU_BYTES = 144 * 2**20  # of tables in a tile, at the most
 RECORD_SLOTS = 2**18  # in a CPU tile; more are slow to clear
 ACCELERATOR_BYTES = 2**31
 ACCELERATOR_LANES = 2**18
+UNSHARED_RUNS = 2**14  # an accelerator's workers do not split fewer
 
 
 class Kind(NamedTuple):
@@ -142,7 +143,9 @@ def cut(
         if platform == "cpu":
             shape = cpu_shape(size, run_bytes)
         else:
-            shape = accelerator_shape(size, run_bytes)
+            # An empty lane costs as much as a full one, and a narrow tile as much as a wider.
+            shape = accelerator_shape(max(size, min(runs, UNSHARED_RUNS)), run_bytes)
+            size = shape.capacity
         # A tile also holds its runs' curves until it is done.
         size = min(size, shape.capacity, max(2**24 // plan.budget.records, shape.lanes))
         count = -(-runs // size)

@@ -15,7 +15,7 @@ import pytest
 import jaxtd as td
 from jaxtd import core
 from jaxtd.core import access
-from jaxtd.runs import job, settings, tiles
+from jaxtd.runs import job, plan, settings, tiles
 from tests.helpers import FAMILIES, assert_same, generated
 
 MODEL = generated(0, discount=0.95, horizon=25)
@@ -81,6 +81,16 @@ def test_other_tiles_give_the_same_runs(monkeypatch, shape):
     expected = td.sweep(MODEL, **options)
     monkeypatch.setattr(tiles, "cpu_shape", lambda *_: tiles.Shape(*shape))
     assert_same(td.sweep(MODEL, **options), expected)
+
+
+@pytest.mark.parametrize("runs", [1, 30, 5000, 2**16, 70_000, 10**6])
+@pytest.mark.parametrize("workers", [2, 16])
+def test_an_accelerator_has_one_tile_at_most_that_is_not_full(cliff, runs, workers):
+    study = plan.fresh(cliff, {}, None, runs, n=500)
+    cuts = list(tiles.cut(study, tiles.groups(study), np.dtype("int32"), workers, "gpu"))
+    np.testing.assert_array_equal(np.concatenate([x.runs(runs) for x in cuts]), range(runs))
+    assert all(len(x.places) == x.shape.lanes for x in cuts[:-1])
+    assert len(cuts) == 1 or runs > 5000
 
 
 def test_four_actions_with_traces_are_the_same_at_every_width():

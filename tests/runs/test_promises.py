@@ -127,6 +127,19 @@ def test_an_accelerators_records_are_the_sums_of_its_steps(monkeypatch, horizon)
         np.testing.assert_allclose(returns, [x.sum(dtype=float) for x in parts], atol=1e-5)
 
 
+def test_a_sweep_is_the_same_with_an_accelerators_records(monkeypatch):
+    budgets = {"n": 40}, {"n": 40, "record_every": 3}, {"steps": 300, "record_every": 7}
+    expected = [td.sweep(MODEL, seeds=20, lambda_=0.8, devices="cpu", **x) for x in budgets]
+    traced = []
+    monkeypatch.setattr("jaxtd.core.records.by_device", lambda _, way: traced.append(way) or way)
+    # No other test has this shape, so its program is traced here.
+    monkeypatch.setattr(tiles, "cpu_shape", lambda *_: tiles.Shape(16, 16, 11, burst=8))
+    monkeypatch.setattr(job, "_unfusable", set())
+    for budget, study in zip(budgets, expected, strict=True):
+        assert_same(td.sweep(MODEL, seeds=20, lambda_=0.8, devices="cpu", **budget), study)
+    assert traced
+
+
 def test_a_budget_that_needs_64_bit_counts_changes_nothing(maze):
     assert td.solve_MDP_TD(maze, n=50, horizon=10**8).Q_N.to_numpy().dtype == np.int64
     for options in ({}, {"lambda_": 0.5}, {"n_step": 12}):

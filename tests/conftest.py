@@ -1,9 +1,16 @@
+import signal
+
 import matplotlib
 import pytest
 
 import jaxtd as td
 
 matplotlib.use("agg")
+
+
+def pytest_sessionstart():
+    # A shell's background job ignores Ctrl-C, and the tests that press it would wait for ever.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

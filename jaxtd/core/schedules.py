@@ -39,6 +39,11 @@ class Formula(Schedule):
     def __call__(self, t: Numeric) -> Array:
         return self.at(t, jnp)
 
+    @property
+    def built_in(self) -> bool:
+        """False for a user's subclass, which may have other values, and so gets no short cuts."""
+        return type(self).__module__ == __name__
+
 
 class Constant(Formula):
     """The same value at every `t`."""
@@ -60,6 +65,8 @@ class Exp(Formula):
         return xp.maximum(self.start * xp.exp(-self.decay * (t - 1)), self.end)
 
     def for_block(self, runs: float) -> Schedule:
+        if not self.built_in:
+            return self
         wait = (jnp.log(jnp.divide(self.start, self.end)) + MARGIN) / self.decay
         return Floored(self, jnp.where((self.decay > 0) & (self.end > 0), wait, jnp.inf), runs)
 
@@ -96,7 +103,7 @@ class Exp2(Formula):
         return self._as_exp(xp).at(t, xp)
 
     def for_block(self, runs: float) -> Schedule:
-        return self._as_exp(jnp).for_block(runs)
+        return self._as_exp(jnp).for_block(runs) if self.built_in else self
 
 
 class Log(Formula):

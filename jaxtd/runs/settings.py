@@ -74,7 +74,7 @@ class Setting(NamedTuple):
 def _probe(schedule: Schedule) -> np.ndarray:
     with np.errstate(all="ignore"):
         schedule = jax.tree.map(np.float32, schedule)
-        if isinstance(schedule, schedules.Formula):
+        if isinstance(schedule, schedules.Formula) and schedule.built_in:
             return schedule.at(PROBES, np)
     with jax.enable_x64(False), jax.numpy_dtype_promotion("standard"):
         return np.asarray(_try_schedule(schedule))

@@ -61,3 +61,24 @@ def test_it_keeps_to_strict_promotion(x64):
     with jax.enable_x64(x64), jax.numpy_dtype_promotion("strict"):
         for kind in (td.schedule_exp, td.schedule_exp2):
             assert kind(1, 0.5, 0.25).for_block(1)(jnp.float32(50)) == 0.25
+
+
+@pytest.mark.parametrize("kind", [td.schedule_exp, td.schedule_exp2])
+def test_a_subclass_is_used_as_written(kind, maze):
+    class Stepped(kind):
+        def __call__(self, t):
+            return jnp.where(t < 10, self.start, self.start / 2)
+
+    options = {"n": 60, "alpha": 0.5}
+    expected = td.solve_MDP_TD(maze, epsilon=lambda t: jnp.where(t < 10, 1, 0.5), **options)
+    found = td.solve_MDP_TD(maze, epsilon=Stepped(1, 0.5, 0.125), **options)
+    assert found.Q.equals(expected.Q)
+
+
+def test_a_subclass_is_checked_as_written(maze):
+    class Doubled(td.schedule_harmonic):
+        def __call__(self, t):
+            return 2 * super().__call__(t)
+
+    with pytest.raises(ValueError, match="gives 2 at t=1"):
+        td.solve_MDP_TD(maze, n=1, alpha=Doubled(1))

@@ -3,13 +3,17 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from chex import Numeric
 from jax import Array
 
 from jaxtd.core import bits
 from jaxtd.core.access import after, from_words, gather, once, pick, rounded, together
+from jaxtd.core.behaviour import maximum, total
 from jaxtd.core.pytree import Node, static
+
+COMPARED = 8  # weights, up to which each is compared with every other
 
 
 class Outcome(NamedTuple):
@@ -35,6 +39,25 @@ class Draw(NamedTuple):
         return jnp.minimum(
             ((self.coarse & ~mask).astype(jnp.float32) + tail) * 2.0**-32, 1 - 2**-24
         )
+
+    def fresh(self) -> "Draw":
+        """Words for a further choice, which tell nothing of the last."""
+        return Draw(*bits.stream(self.coarse, self.fine), self.noise)
+
+    def among(self, weights: Array) -> Array:
+        """An index, with probability proportional to its weight."""
+        if len(weights) > COMPARED:
+            # First a group, then one of its members.
+            groups = jnp.pad(weights, (0, -len(weights) % COMPARED)).reshape(COMPARED, -1)
+            group = self.among(jax.vmap(total)(groups))
+            return group * groups.shape[1] + self.fresh().among(groups[group])
+        # Cumulate rarest first, so that a small weight is not absorbed by a large one.
+        order = jnp.arange(len(weights), dtype=jnp.int32)
+        mine, others = weights[:, None], weights[None, :]
+        earlier = (others < mine) | ((others == mine) & (order[None, :] <= order[:, None]))
+        edges = jax.vmap(total)(jnp.where(earlier, others, 0))
+        point = self.fraction().astype(edges.dtype) * maximum(edges)
+        return jnp.argmin(jnp.where(edges > point, edges, jnp.inf)).astype(jnp.int32)
 
 
 class Row(NamedTuple):
@@ -111,23 +134,16 @@ class OutcomeFunction(Node):
         first = self.start.sample(state, action, actions, jnp.asarray(True), draw)
         probability, next_state, reward, ends, noise = self.function(state, action)
         dtype = first.reward.dtype
-        probability = probability.astype(dtype)
-        # Cumulate rarest first, so that a small probability is not absorbed by a large one.
-        order = jnp.arange(len(probability))
-        mine, others = probability[:, None], probability[None, :]
-        earlier = (others < mine) | ((others == mine) & (order[None, :] <= order[:, None]))
-        edge = jnp.where(earlier, others, 0).sum(1)
-        passed = (edge <= draw.fraction().astype(dtype) * edge.max()).sum()
-        chosen = earlier.sum(1) == jnp.minimum(passed + 1, len(order))
+        chosen = draw.among(probability.astype(dtype))
 
         def drawn(values: Array, dtype: Any) -> Array:
-            return jnp.where(chosen, values.astype(dtype), 0).sum(dtype=dtype)
+            return values.at[chosen].get(mode="promise_in_bounds").astype(dtype)
 
         state = jnp.clip(drawn(next_state, jnp.int32), 0, len(self.terminal) - 1)
         paid = drawn(reward, dtype) + rounded(
             drawn(noise, dtype) * bits.normal(draw.noise).astype(dtype)
         )
-        moved = state, paid, (chosen & ends).any() | pick(self.terminal, state)
+        moved = state, paid, drawn(ends, bool) | pick(self.terminal, state)
         return Outcome(*(jnp.where(restart, *pair) for pair in zip(first, moved, strict=True)))
 
 

@@ -21,6 +21,9 @@ from jaxtd.runs.matrix import Form, pack
 from jaxtd.runs.tile import Given, Moving, Tile
 
 PATIENCE = 4  # blocks that lanes idle for, between them, before they are refilled
+CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+if OLD_XLA:  # which hands a user's long sum to a library, and then cannot make one kernel
+    CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = ""
 
 
 class Round(NamedTuple):
@@ -186,10 +189,9 @@ def _advance(task: Task, tile: Tile, work: Array, *, fused: bool, events: bool) 
 @functools.cache
 def advance(platform: str) -> Any:
     """`(task, tile, round) -> (tile, events)`, compiled for one kind of device."""
-    options = {"xla_cpu_prefer_vector_width": 512} if platform == "cpu" else None
     return jax.jit(
         _advance,
         static_argnames=("fused", "events"),
         donate_argnames="tile",
-        compiler_options=options,
+        compiler_options=CPU_OPTIONS if platform == "cpu" else None,
     )

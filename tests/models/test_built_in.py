@@ -102,6 +102,30 @@ def test_an_outcome_of_one_in_a_billion_is_neither_lost_nor_inflated(size, rare,
     assert not (draw(others, others, False).state == rare).any()
 
 
+@pytest.mark.parametrize("size", [9, 65, 600])
+def test_a_functions_many_outcomes_have_their_probabilities_zeros_included(size):
+    random = np.random.default_rng(size)
+    chance = random.uniform(0.2, 1, size) * (random.random(size) < 0.6)
+    chance[: size // 4] = 0  # whole groups
+    chance /= chance.sum()
+    words = jax.random.bits(jax.random.key(0), (2, 100_000))
+    words = jnp.hstack([words, jnp.array([[0, 2**32 - 1]] * 2, jnp.uint32)])
+    drawn = sampler(lottery(chance, True), matrix=False)(*words, False).state
+    counts = np.bincount(drawn, minlength=size)
+    assert len(counts) == size and not counts[chance == 0].any()
+    assert stats.chisquare(counts[chance > 0], chance[chance > 0] * len(drawn)).pvalue > 1e-3
+
+
+def test_one_in_a_billion_keeps_its_chance_beside_a_likely_outcome_among_many(monkeypatch):
+    chance = np.zeros(20)
+    chance[[3, 4]] = 1 - 1e-9, 1e-9
+    # Left unscrambled, the words that choose within a group can be counted through.
+    monkeypatch.setattr(Draw, "fresh", lambda draw: draw)
+    coarse, fine = np.mgrid[:256, :1024].reshape(2, -1).astype(np.uint32)
+    drawn = sampler(lottery(chance, True), matrix=False)(coarse, fine << 22, False).state
+    assert int((drawn == 4).sum()) / 1024 / 2**32 == pytest.approx(1e-9, rel=0.002, abs=0)
+
+
 @pytest.mark.parametrize("concentration", [0.01, 1, 1e9])
 def test_alias_tables_give_back_their_shares(concentration):
     shares = np.sort(np.random.default_rng(0).dirichlet(np.full(16, concentration), 500), 1) * 16

@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -28,6 +29,18 @@ def test_a_run_is_the_same_at_every_width(options):
     assert_same(wide.solution(seed=150), td.solve_MDP_TD(MODEL, seed=150, n=40, **options))
     few = td.sweep(MODEL, seeds=[199, 3, 77, 10, 31], n=40, workers=1, **options)
     assert few.data.equals(wide.data.sel(seed=few.data.seed))
+    assert not job._unfusable
+
+
+def test_a_function_with_many_outcomes_is_the_same_at_every_width_and_in_one_kernel():
+    def spread(state, action):
+        others = jnp.arange(70)
+        weights = 1 + (state + action + others) % 4
+        return weights / weights.sum(), (7 * state + action + others) % 50, others % 3
+
+    model = td.MDP.from_function(spread, 50, 2, discount=0.9, horizon=25)
+    wide = td.sweep(model, seeds=64, n=20, workers=1, matrix=False)
+    assert_same(wide.solution(seed=50), td.solve_MDP_TD(model, seed=50, n=20, matrix=False))
     assert not job._unfusable
 
 

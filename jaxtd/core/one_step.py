@@ -1,10 +1,9 @@
 """The 1-step methods of Sutton and Barto (2018), chapter 6."""
 
-import jax.numpy as jnp
 from jax import Array
 
 from jaxtd.core.access import once
-from jaxtd.core.behaviour import choose_at_least, maximum, take
+from jaxtd.core.behaviour import choose_at_least, maximum
 from jaxtd.core.method import Method, Step
 from jaxtd.core.table import Table
 
@@ -39,12 +38,14 @@ class DoubleQ(Method):
     def read(self, table: Table, state: Array) -> Array:
         return (table.get(state) + table.get(state, column="Q2")) / 2
 
+    def reads_first(self, memory: None) -> bool:
+        return type(self).update is DoubleQ.update
+
     def update(self, table: Table, step: Step) -> None:
-        heads = step.random & 1 == 1
-        first, second = table.get(step.next_state), table.get(step.next_state, column="Q2")
-        chooser, judge = jnp.where(heads, second, first), jnp.where(heads, first, second)
-        best, _ = choose_at_least(chooser, maximum(chooser), step.random)
-        target = step.reward + step.discount * take(judge, once(best))
-        for column, chosen in (("Q", ~heads), ("Q2", heads)):
-            with table.only_if(chosen):
-                table.learn(step.state, step.action, target, column=column)
+        random = once(step.random)
+        heads = random & 1 == 1
+        chooser, judge = table.either(heads, "Q2", "Q"), table.either(heads, "Q", "Q2")
+        row = table.get(step.next_state, column=chooser)
+        best, _ = choose_at_least(row, maximum(row), random)
+        ahead = table.get(step.next_state, once(best), judge)
+        table.learn(step.state, step.action, step.reward + step.discount * ahead, column=chooser)

@@ -33,7 +33,7 @@ class Column(NamedTuple):
     """Where a column lies in each state's row."""
 
     name: str
-    offset: int
+    offset: Any  # an int, unless from `Table.either`
     shape: tuple[int, ...]  # (actions,), or () for one number a state
     dtype: Any
 
@@ -55,7 +55,9 @@ class Layout:
     shared: bool = False  # see `access.scatter`
     serial: bool = False
 
-    def __getitem__(self, name: str) -> Column:
+    def __getitem__(self, name: str | Column) -> Column:
+        if isinstance(name, Column):
+            return name
         for column in self.columns:
             if column.name == name:
                 return column
@@ -140,7 +142,14 @@ class Table:
         """Make the writes inside the block conditional."""
         return self.whenever(self.enabled & condition)
 
-    def get(self, state: Numeric, action: Numeric | None = None, column: str = "Q") -> Array:
+    def either(self, condition: Array, first: str, second: str) -> Column:
+        """The first of two like columns where the condition holds, and otherwise the second."""
+        one, other = self.layout[first], self.layout[second]
+        return one._replace(offset=once(jnp.where(condition, one.offset, other.offset)))
+
+    def get(
+        self, state: Numeric, action: Numeric | None = None, column: str | Column = "Q"
+    ) -> Array:
         """One entry of a column, or the state's whole row of it if no action is given."""
         place = self.layout[column]
         offset, width = (
@@ -176,7 +185,9 @@ class Table:
         """Write one entry of a column, or the state's whole row of it if `action` is None."""
         self._write(state, action, value, column, add=False)
 
-    def change(self, state: Numeric, action: Numeric, old: Array, new: Array, column: str) -> None:
+    def change(
+        self, state: Numeric, action: Numeric, old: Array, new: Array, column: str | Column
+    ) -> None:
         """`set` an entry that holds `old`. To add the difference in bits compiles to less."""
         bits = to_words(new, self.words.dtype) - to_words(old, self.words.dtype)
         self._store(self._target(state, self.layout[column].offset + action), bits, add=True)
@@ -198,7 +209,7 @@ class Table:
         action: Numeric,
         target: Numeric,
         rho: Numeric | None = None,
-        column: str = "Q",
+        column: str | Column = "Q",
         old: Array | None = None,
     ) -> Array:
         """`Q(state, action) += min(alpha * rho, 1) * (target - Q(state, action))`, counted.

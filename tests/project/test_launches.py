@@ -26,7 +26,7 @@ class Rereading(core.Method):
         table.learn(step.state, step.action, last + step.discount * step.best_value)
 
 
-@pytest.mark.parametrize("case", ["Q-learning, default schedules", "5-step Sarsa"])
+@pytest.mark.parametrize("case", ["Q-learning, default schedules", "5-step Sarsa", "Double Q"])
 def test_a_tick_that_reads_first_takes_few_launches(cliff, case):
     program = launches.sweep_loop(cliff, **launches.CASES[case])
     # One to compute and one to write, and a share of the block's.

@@ -16,6 +16,8 @@ from jaxtd.core.schedules import Schedule
 # Up to this many actions, a row is handled action by action, which vectorises across runs.
 UNROLLED_ACTIONS = 16
 SHUFFLED_ACTIONS = 8  # up to which LLVM transposes the runs' rows in registers
+SCANNED_ACTIONS = 512  # up to which weights are summed one by one; more are slow, also to compile
+FOLDS = 16  # rows into which more are folded
 
 
 def maximum(row: Array) -> Array:
@@ -78,6 +80,20 @@ def choose_at_least(
     return action, value
 
 
+def choose_by_weight(weights: Array, word: Array) -> tuple[Array, Array]:
+    """Draw an action in proportion to its weight, and give the weights' sum."""
+    if len(weights) > SCANNED_ACTIONS:
+        # First a column, then one of its rows, with a word that tells nothing of the first.
+        rows = jnp.pad(weights, (0, -len(weights) % FOLDS)).reshape(FOLDS, -1)
+        column, whole = choose_by_weight(once(functools.reduce(jnp.add, rows)), word)
+        fresh, _ = bits.stream(word, jnp.uint32(len(weights)))
+        row, _ = choose_by_weight(rows[:, once(column)], fresh)
+        return row * rows.shape[1] + column, whole
+    edges = list(itertools.accumulate(weights))
+    point = bits.uniform(word).astype(weights.dtype) * edges[-1]
+    return sum(((edge <= point).astype(jnp.int32) for edge in edges[:-1]), jnp.int32(0)), edges[-1]
+
+
 class Choice(NamedTuple):
     """An action and what the learning rules need to know of its draw."""
 
@@ -122,9 +138,7 @@ class Softmax(Node):
         shares = [once(jnp.exp(rounded((x - best) * (1 / temperature)))) for x in parts]
         terms = [jnp.where(share > 0, share * x, 0) for share, x in zip(shares, parts, strict=True)]
         row, weights, weighted = (jnp.stack(x) if short else x[0] for x in (parts, shares, terms))
-        edges = list(itertools.accumulate(weights))
-        point = bits.uniform(word).astype(row.dtype) * edges[-1]
-        drawn = sum(((edge <= point).astype(jnp.int32) for edge in edges[:-1]), jnp.int32(0))
+        drawn, whole = choose_by_weight(weights, word)
         action = once(jnp.where(held < 0, drawn, held))
-        value, probability = once(take(row, action)), take(weights, action) / edges[-1]
-        return Choice(action, value, best, probability, total(weighted) / edges[-1])
+        value, probability = once(take(row, action)), take(weights, action) / whole
+        return Choice(action, value, best, probability, total(weighted) / whole)

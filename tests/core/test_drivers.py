@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from jaxtd import core
 from jaxtd.core import bits
@@ -119,3 +119,20 @@ def test_ties_and_exploration_are_uniform(actions):
     counts, expected = np.bincount(chosen), np.where(row == 1, 0.7 / 3, 0) + 0.3 / (actions - 1)
     assert counts[1] == 0
     assert stats.chisquare(np.delete(counts, 1), np.delete(expected, 1) * len(words)).pvalue > 1e-3
+
+
+def test_softmax_over_many_actions_draws_each_by_its_weight():
+    random = np.random.default_rng(0)
+    row = np.where(random.random(1001) < 0.8, random.uniform(-1, 1, 1001), -np.inf).astype("f4")
+    chance = special.softmax(row.astype(float) / 0.7)
+    behaviour = core.Agent(core.Sarsa(), 0.1, temperature=0.7).behaviour
+
+    def choose(word):
+        return behaviour.choose(jnp.asarray(row), row.max(), 1.0, word)
+
+    choice = jax.jit(jax.vmap(choose))(jax.random.bits(jax.random.key(0), (100_000,)))
+    counts, offered = np.bincount(choice.action, minlength=len(row)), chance > 0
+    assert len(counts) == len(row) and not counts[~offered].any()
+    assert stats.chisquare(counts[offered], chance[offered] * counts.sum()).pvalue > 1e-3
+    np.testing.assert_allclose(choice.probability, chance[choice.action], rtol=1e-5)
+    np.testing.assert_allclose(choice.expected, chance[offered] @ row[offered], rtol=1e-5)

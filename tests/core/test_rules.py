@@ -129,3 +129,23 @@ def test_double_q_updates_one_estimate_from_the_other():
         worlds = candidates
         assert worlds
     assert 110 < worlds[0][1] < 190
+
+
+class GainsOnly(core.Method):
+    def update(self, table, step):
+        with table.only_if(step.reward > 0):
+            table.learn(step.state, step.action, step.reward)
+
+
+def test_only_if_learns_and_counts_on_the_steps_that_meet_its_condition():
+    model, agent = generated(0, discount=0.9, horizon=30), core.Agent(GainsOnly(), 1.0, 0.5)
+    run, steps = run_steps(model.task(), agent, jax.random.key(0), 300)
+    values, counts = np.zeros((2, *model.available.shape))
+    for state, action, reward in zip(*map(np.asarray, steps[:3]), strict=True):
+        if reward > 0:
+            values[state, action] = reward
+            counts[state, action] += 1
+    assert 0 < counts.sum() < 300
+    np.testing.assert_array_equal(core.counts(run), counts)
+    offered = model.available
+    np.testing.assert_allclose(core.values(agent, run)[offered], values[offered], atol=1e-6)

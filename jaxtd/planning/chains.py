@@ -4,10 +4,12 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
+from jaxtd.models import MDP
 from jaxtd.models.graph import reached
-from jaxtd.planning.bellman import Dynamics
+from jaxtd.planning.bellman import Dynamics, dynamics
 
 DIRECT = 1000  # states up to which a factorisation is cheap whatever the graph
+DENSE = 256  # states up to which many chains are solved fastest as dense matrices
 RESIDUAL = 1e-13  # relative to the largest value
 
 
@@ -96,14 +98,34 @@ def values(chain: Dynamics, discount: float) -> np.ndarray:
     return np.where(earns, np.inf, np.where(pays, -np.inf, total))
 
 
-def within(chain: Dynamics, size: int, discount: float, horizon: int) -> np.ndarray:
-    """The expected discounted return over `horizon` steps, of chains of `size` states each."""
-    count = len(chain.reward) // size
-    if count * size**3 * horizon.bit_length() < 20 * horizon * (chain.onward.nnz + 5000):
-        # Small chains: double the horizon with each dense product.
-        entries = chain.onward.tocoo()
-        step, span = np.zeros((count, size, size)), chain.reward.reshape(count, size, 1)
-        step.reshape(-1, size)[entries.row, entries.col % size] = discount * entries.data
+def _blocks(matrix: sparse.csr_array, size: int) -> np.ndarray:
+    """A block-diagonal matrix as a stack of dense ones."""
+    entries, stack = matrix.tocoo(), np.zeros((matrix.shape[0], size))
+    stack[entries.row, entries.col % size] = entries.data
+    return stack.reshape(-1, size, size)
+
+
+def discounted(model: MDP, chain: Dynamics, discount: float) -> np.ndarray:
+    """`values` at a discount below 1, of a model under any number of policies."""
+    if (size := len(model.states)) > DENSE:
+        return values(chain, discount)
+    systems = _blocks(leaving(chain.onward, chain.ending, discount), size)
+    return np.linalg.solve(systems, chain.reward.reshape(-1, size, 1)).ravel()
+
+
+def doubles(model: MDP, horizon: int) -> bool:
+    """Whether to double the horizon with dense products is faster than to take sparse steps."""
+    size, actions = model.available.shape
+    step_cost = dynamics(model).onward.nnz // actions + 2 * size
+    return size**3 * horizon.bit_length() < 20 * horizon * step_cost
+
+
+def within(model: MDP, chain: Dynamics, discount: float, horizon: int) -> np.ndarray:
+    """The expected discounted return over `horizon` steps, under any number of policies."""
+    if doubles(model, horizon):
+        size = len(model.states)
+        step = _blocks(discount * chain.onward, size)
+        span = chain.reward.reshape(-1, size, 1)
         total = np.zeros_like(span)
         while horizon:
             if horizon & 1:

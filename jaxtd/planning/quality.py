@@ -1,19 +1,12 @@
 """How good learned values are, exactly, for many runs at once."""
 
 import numpy as np
-import pandas as pd
 
 from jaxtd.models import MDP
-from jaxtd.planning import chains
-from jaxtd.planning.bellman import dynamics, row_max, under_policies
+from jaxtd.planning import policies
+from jaxtd.planning.bellman import row_max
 from jaxtd.planning.optimal import NoOptimum, best_within, optimum
-
-CHUNK = 2**20  # table entries handled at a time
-
-
-def _chunks(count: int, size: int) -> list[slice]:
-    step = max(CHUNK // size, 1)
-    return [slice(first, first + step) for first in range(0, count, step)]
+from jaxtd.planning.policies import chunks
 
 
 def greedy(values: np.ndarray) -> np.ndarray:
@@ -25,50 +18,29 @@ def _usable(model: MDP, values: np.ndarray) -> np.ndarray:
     return (np.isfinite(values) | ~model.available).all((1, 2))
 
 
-def _policy_returns(
-    model: MDP, codes: np.ndarray, discount: float, horizon: int | None
-) -> np.ndarray:
-    """The expected return of each policy, given as the packed bits of its best actions."""
-    states, actions = model.available.shape
-    found = np.empty(len(codes))
-    cost = max(dynamics(model).onward.nnz, states * min(states, 256)) // 4 + 1
-    for part in _chunks(len(codes), cost):
-        best = np.unpackbits(codes[part], 1, states * actions).reshape(-1, states, actions)
-        chain = under_policies(model, best / np.maximum(best.sum(2, keepdims=True), 1))
-        values = (
-            chains.values(chain, discount)
-            if horizon is None
-            else chains.within(chain, states, discount, horizon)
-        )
-        found[part] = (values.reshape(-1, states) * model.start).sum(1)
-    return found
-
-
 def regrets(
-    model: MDP, values: np.ndarray, discount: np.ndarray, horizon: np.ndarray, endless: np.ndarray
+    model: MDP,
+    values: np.ndarray,
+    discount: np.ndarray,
+    horizon: np.ndarray,
+    endless: np.ndarray,
+    threads: int = 1,
 ) -> np.ndarray:
     """The regret of each run's greedy policy, or NaN if its values are not finite."""
-    found = np.full(len(values), np.nan)
-    codes, usable = (
-        np.empty((len(values), -(-model.available.size // 8)), np.uint8),
-        np.empty(len(values), bool),
-    )
-    for part in _chunks(len(values), model.available.size):
-        best = greedy(values[part]) & model.reachable[:, None]
-        codes[part], usable[part] = (
-            np.packbits(best.reshape(len(best), -1), 1),
-            _usable(model, values[part]),
-        )
+    found, waiting = np.full(len(values), np.nan), np.empty(len(values), bool)
+    chosen = np.empty((len(values), -(-model.available.size // 8)), np.uint8)
+    for part in chunks(len(values), model.available.size):
+        chosen[part] = policies.pack(greedy(values[part]) & model.reachable[:, None])
+        waiting[part] = _usable(model, values[part])
 
-    limits = pd.DataFrame({"discount": discount, "horizon": horizon, "endless": endless})[usable]
-    for (gamma, steps, never_reset), runs in limits.groupby(list(limits)).groups.items():
-        span = None if never_reset and gamma < 1 else int(steps)
-        best = optimum(model, gamma).values if span is None else best_within(model, gamma, span)
-        # Many runs share a policy, which is then evaluated once.
-        rows = codes[runs].view(f"V{codes.shape[1]}").ravel()
-        _, first, which = np.unique(rows, return_index=True, return_inverse=True)
-        gap = model.start @ best - _policy_returns(model, codes[runs[first]], gamma, span)
-        found[runs] = np.where(gap > 1e-12 * np.abs(best).max(), gap, 0)[which]
+    spans = np.where(endless & (discount < 1), 0, horizon)  # 0 stands for no limit
+    while waiting.any():
+        gamma, span = float(discount[first := waiting.argmax()]), int(spans[first])
+        runs = np.flatnonzero(waiting & (discount == gamma) & (spans == span))
+        best = best_within(model, gamma, span) if span else optimum(model, gamma).values
+        earned = policies.returns(model, chosen[runs], gamma, span or None, threads)
+        gap = model.start @ best - earned
+        found[runs], waiting[runs] = np.where(gap > 1e-12 * np.abs(best).max(), gap, 0), False
     return found
 
 
@@ -92,7 +64,7 @@ def value_errors(
     for gamma in np.unique(discount).tolist():
         exact = optimum(model, gamma).values if strict else optimal_values(model, gamma)
         runs = np.flatnonzero(discount == gamma)
-        for part in _chunks(len(runs), model.available.size):
+        for part in chunks(len(runs), model.available.size):
             tables = values[runs[part]]
             errors = np.ascontiguousarray((row_max(tables) - exact)[:, model.reachable])
             found[runs[part]] = np.where(

@@ -9,6 +9,7 @@ from jaxtd.planning import quality
 from jaxtd.runs import store
 from jaxtd.runs.plan import Plan
 from jaxtd.runs.store import Arrays
+from jaxtd.runs.thread import cores
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -59,9 +60,8 @@ class Runs:
         model, values, discount = self.plan.model, self.need("Q"), self.per_run("discount")
         if name == "value_error":
             return quality.value_errors(model, values, discount)
-        return quality.regrets(
-            model, values, discount, self.per_run("horizon"), self.per_run("endless")
-        )
+        limits = discount, self.per_run("horizon"), self.per_run("endless")
+        return quality.regrets(model, values, *limits, cores())
 
     def one(self, place: Sequence[int]) -> "Runs":
         """A copy of the run at these positions along the swept dimensions and `seed`."""

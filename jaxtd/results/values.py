@@ -177,13 +177,12 @@ def policy_evaluation(model: MDP, policy: Any, *, horizon: float = np.inf) -> pd
     """
     model, horizon = model_of(model), checks.count_or_infinity("horizon", horizon)
     chain = under_policies(model, _weights(model, policy)[None])
-    if horizon == np.inf:
-        return pd.Series(chains.values(chain, model.discount), model.states, name="V")
-    return pd.Series(
-        chains.within(chain, len(model.states), model.discount, int(horizon)),
-        model.states,
-        name="V",
+    found = (
+        chains.values(chain, model.discount)
+        if horizon == np.inf
+        else chains.within(model, chain, model.discount, int(horizon))
     )
+    return pd.Series(found, model.states, name="V")
 
 
 def _measure(x: Solution | Sweep, name: str) -> Any:

@@ -222,7 +222,8 @@ class _Learner:
         job = self.job
         values = np.asarray(tile.read(self.task, self.tile, names=("Q",))["Q"])[runs]
         limits = job.discount[runs], job.horizon[runs], job.endless[runs]
-        self.piece["regret"][runs, column] = quality.regrets(self.model, values, *limits)
+        threads = 1 if self.platform == "cpu" else thread.cores()  # on a CPU each core has a tile
+        self.piece["regret"][runs, column] = quality.regrets(self.model, values, *limits, threads)
         self.piece["value_error"][runs, column] = quality.value_errors(
             self.model, values, limits[0], strict=False
         )

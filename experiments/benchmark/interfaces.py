@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import jaxtd as td
-from experiments.benchmark import ratios
+from experiments.benchmark import evaluation, ratios
 from experiments.benchmark.timing import rates, row, timed
 from jaxtd import core
 
@@ -76,3 +76,6 @@ def measure(quick):
         for each in works:
             each()
         row(name, ratios.cell(rates(*works, quick=quick)))
+
+    print()
+    evaluation.measure(quick)

@@ -1,7 +1,7 @@
 """The exact returns of many greedy policies at once.
 
-A policy is a row of bytes: the packed mask of each state's best actions. Its way of
-evaluation is chosen by the model, and not by the other policies, which would change its last bits.
+A policy is a row of bytes: the packed mask of each state's best actions. How it is evaluated
+depends on the model and not on the other policies, so that they do not change its last bits.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +13,7 @@ from jaxtd.planning import chains
 from jaxtd.planning.bellman import dynamics, under_policies
 
 CHUNK = 2**20  # table entries handled at a time
+IN_FLIGHT = 2**26  # entries of large policies' chains, over all threads
 SEARCHED = 2**13  # transitions, up to which it pays to find the policies that act alike
 DEPTH = 64  # steps that the search follows a policy for
 
@@ -85,8 +86,10 @@ def returns(
         )
         return (values.reshape(-1, states) * model.start).sum(1)
 
-    width = states if horizon and chains.doubles(model, horizon) else min(states, chains.DENSE)
-    parts = chunks(len(policies), max(transitions, states * width) // 4 + 1)
+    dense = horizon is not None and chains.doubles(model, horizon)
+    entries = max(transitions, states**2 if dense else states)
+    parts = chunks(len(policies), max(entries, states * min(states, chains.DENSE)) // 4 + 1)
+    threads = min(threads, len(parts), max(IN_FLIGHT // entries, 1))
     with ThreadPoolExecutor(threads) as pool:
-        each = pool.map if min(threads, len(parts)) > 1 else map
+        each = pool.map if threads > 1 else map
         return np.concatenate(list(each(evaluate, parts)))[which]

@@ -4,32 +4,51 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
-from jaxtd.models import MDP
 from jaxtd.models.graph import reached
-from jaxtd.planning.bellman import Dynamics, dynamics
+from jaxtd.planning.bellman import Dynamics
 
 DIRECT = 1000  # states up to which a factorisation is cheap whatever the graph
-DENSE = 256  # states up to which many chains are solved fastest as dense matrices
+NARROW = 128  # a bandwidth at which it costs as much as a few hundred iterations
 RESIDUAL = 1e-13  # relative to the largest value
+GAIN, PASSES = 1e-2, 8  # each pass must shrink the residual so much; together they reach RESIDUAL
+
+
+def _stays_sparse(system: sparse.csr_array) -> bool:
+    """Whether a factorisation is sure to be cheap: the chain is deterministic, or a narrow band."""
+    tails, heads = system.nonzero()
+    if (most := np.bincount(tails).max()) <= 2:
+        return True
+    if max(most, np.bincount(heads).max()) > 2 * NARROW:  # and such a hub is slow to order
+        return False
+    place = np.argsort(csgraph.reverse_cuthill_mckee(system))
+    return np.abs(place[tails] - place[heads]).max() <= NARROW
+
+
+def _correction(system: sparse.csr_array, residual: np.ndarray) -> np.ndarray | None:
+    """A rough solution by iteration, unless that stalls."""
+    # The first is several times faster, but can break down, as when few states pay.
+    for method, turns in ((linalg.bicgstab, 300), (linalg.lgmres, 12)):
+        with np.errstate(all="ignore"):
+            step = method(system, residual, rtol=1e-8, maxiter=turns)[0]
+            if np.abs(residual - system @ step).max() < GAIN:
+                return step
+    return None
 
 
 def solve(system: sparse.csr_array, known: np.ndarray) -> np.ndarray:
     """Solve `system @ x = known` to rounding error."""
+    found = np.zeros_like(known)
     if not known.any():
-        return np.zeros_like(known)
-    # Well-mixed chains converge at once but fill a factorisation in; grids do the opposite.
-    if len(known) > DIRECT:
-        found = np.zeros_like(known)
-        for _ in range(4):
+        return found
+    if len(known) > DIRECT and not _stays_sparse(system):
+        for _ in range(PASSES):
             residual = known - system @ found
             size = np.abs(residual).max()
             if size <= RESIDUAL * np.abs(found).max():
                 return found
-            with np.errstate(all="ignore"):
-                step = linalg.lgmres(system, residual / size, rtol=1e-8, maxiter=12)[0] * size
-            if not np.abs(residual - system @ step).max() < 1e-3 * size:
+            if (step := _correction(system, residual / size)) is None:
                 break
-            found += step
+            found += step * size
     return linalg.splu(system.tocsc()).solve(known)
 
 
@@ -96,46 +115,3 @@ def values(chain: Dynamics, discount: float) -> np.ndarray:
         earns, pays = earns & ~(pays & (gain <= 0)), pays & ~(earns & (gain >= 0))
     total[~closed] = solve(passing, (chain.reward - gain)[~closed] + outer @ total)
     return np.where(earns, np.inf, np.where(pays, -np.inf, total))
-
-
-def _blocks(matrix: sparse.csr_array, size: int) -> np.ndarray:
-    """A block-diagonal matrix as a stack of dense ones."""
-    entries, stack = matrix.tocoo(), np.zeros((matrix.shape[0], size))
-    stack[entries.row, entries.col % size] = entries.data
-    return stack.reshape(-1, size, size)
-
-
-def discounted(model: MDP, chain: Dynamics, discount: float) -> np.ndarray:
-    """`values` at a discount below 1, of a model under any number of policies."""
-    if (size := len(model.states)) > DENSE:
-        return values(chain, discount)
-    systems = _blocks(leaving(chain.onward, chain.ending, discount), size)
-    return np.linalg.solve(systems, chain.reward.reshape(-1, size, 1)).ravel()
-
-
-def doubles(model: MDP, horizon: int) -> bool:
-    """Whether to double the horizon with dense products is faster than to take sparse steps."""
-    size, actions = model.available.shape
-    step_cost = dynamics(model).onward.nnz // actions + 2 * size
-    return size**3 * horizon.bit_length() < 20 * horizon * step_cost
-
-
-def within(model: MDP, chain: Dynamics, discount: float, horizon: int) -> np.ndarray:
-    """The expected discounted return over `horizon` steps, under any number of policies."""
-    if doubles(model, horizon):
-        size = len(model.states)
-        step = _blocks(discount * chain.onward, size)
-        span = chain.reward.reshape(-1, size, 1)
-        total = np.zeros_like(span)
-        while horizon:
-            if horizon & 1:
-                total = span + step @ total
-            span, step, horizon = span + step @ span, step @ step, horizon >> 1
-            step[step < 1e-100] = 0  # subnormal numbers are slow
-        return total.ravel()
-    total, onward = np.zeros_like(chain.reward), discount * chain.onward
-    for turn in range(horizon):
-        total, before = chain.reward + onward @ total, total
-        if turn % 16 == 15 and np.array_equal(total, before):
-            break
-    return total

@@ -1,21 +1,30 @@
 """The exact returns of many greedy policies at once.
 
-A policy is a row of bytes: the packed mask of each state's best actions. How it is evaluated
-depends on the model and not on the other policies, so that they do not change its last bits.
+A policy is a row of bytes: the packed mask of each state's best actions.
 """
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxtd.models import MDP
-from jaxtd.planning import chains
 from jaxtd.planning.bellman import dynamics, under_policies
+from jaxtd.planning.ways import Batch, Way, choose
 
 CHUNK = 2**20  # table entries handled at a time
 IN_FLIGHT = 2**26  # entries of large policies' chains, over all threads
 SEARCHED = 2**13  # transitions, up to which it pays to find the policies that act alike
 DEPTH = 64  # steps that the search follows a policy for
+
+
+class Cases(NamedTuple):
+    """Policies, each with what its return is taken over."""
+
+    policies: np.ndarray
+    discount: np.ndarray
+    horizon: np.ndarray  # may be infinite
 
 
 def chunks(count: int, size: int) -> list[slice]:
@@ -65,31 +74,46 @@ def _followed(model: MDP, policies: np.ndarray) -> np.ndarray:
     return pack(best & visited.view(bool)[..., None])
 
 
-def returns(
-    model: MDP, policies: np.ndarray, discount: float, horizon: int | None, threads: int
-) -> np.ndarray:
-    """Each policy's expected return from the start. Those that act alike are evaluated once."""
-    states, transitions = len(model.states), dynamics(model).onward.nnz
+def _behaviours(model: MDP, policies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The policies that act differently, and each one's place among them."""
     policies, which = _distinct(policies)
-    if transitions <= SEARCHED:
-        parts = chunks(len(policies), model.available.size)
-        policies, alike = _distinct(np.concatenate([_followed(model, policies[x]) for x in parts]))
-        which = alike[which]
+    if dynamics(model).onward.nnz > SEARCHED:
+        return policies, which
+    parts = chunks(len(policies), model.available.size)
+    policies, alike = _distinct(np.concatenate([_followed(model, policies[x]) for x in parts]))
+    return policies, alike[which]
+
+
+def _from_start(model: MDP, way: Way, cases: Cases, threads: int) -> np.ndarray:
+    """The returns of cases that share a way, in parts of bounded memory."""
 
     def evaluate(part: slice) -> np.ndarray:
-        best = _unpack(model, policies[part])
+        policies, discount, horizon = (x[part] for x in cases)
+        best = _unpack(model, policies)
         chain = under_policies(model, best / np.maximum(best.sum(2, keepdims=True), 1))
-        values = (
-            chains.discounted(model, chain, discount)
-            if horizon is None
-            else chains.within(model, chain, discount, horizon)
-        )
-        return (values.reshape(-1, states) * model.start).sum(1)
+        return (way.returns(Batch.of(chain, discount, horizon)) * model.start).sum(1)
 
-    dense = horizon is not None and chains.doubles(model, horizon)
-    entries = max(transitions, states**2 if dense else states)
-    parts = chunks(len(policies), max(entries, states * min(states, chains.DENSE)) // 4 + 1)
-    threads = min(threads, len(parts), max(IN_FLIGHT // entries, 1))
+    parts = chunks(len(cases.policies), way.entries // 4 + 1)
+    threads = min(threads, len(parts), max(IN_FLIGHT // way.entries, 1))
     with ThreadPoolExecutor(threads) as pool:
         each = pool.map if threads > 1 else map
-        return np.concatenate(list(each(evaluate, parts)))[which]
+        return np.concatenate(list(each(evaluate, parts)))
+
+
+def returns(
+    model: MDP, policies: np.ndarray, limits: np.ndarray, limit: np.ndarray, threads: int
+) -> np.ndarray:
+    """Each policy's expected return from the start. Those that act alike are evaluated once.
+
+    `limits` has rows of a discount and a horizon, and `limit` is each policy's row.
+    """
+    policies, which = _behaviours(model, policies)
+    numbers, which = np.unique(limit * len(policies) + which, return_inverse=True)
+    limit, policy = np.divmod(numbers, len(policies))
+    found, first = [], 0
+    for way, sharing in itertools.groupby(choose(model, horizon) for horizon in limits[:, 1]):
+        end = first + len(list(sharing))
+        some, first = slice(*np.searchsorted(limit, [first, end])), end
+        cases = Cases(policies[policy[some]], *limits[limit[some]].T)
+        found.append(_from_start(model, way, cases, threads))
+    return np.concatenate(found)[which]

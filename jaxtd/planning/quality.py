@@ -18,6 +18,16 @@ def _usable(model: MDP, values: np.ndarray) -> np.ndarray:
     return (np.isfinite(values) | ~model.available).all((1, 2))
 
 
+def _best(model: MDP, discount: float, horizon: float) -> tuple[float, float]:
+    """The best return from the start, and the least shortfall that is more than rounding."""
+    values = (
+        optimum(model, discount).values
+        if horizon == np.inf
+        else best_within(model, discount, int(horizon))
+    )
+    return model.start @ values, 1e-12 * np.abs(values).max()
+
+
 def regrets(
     model: MDP,
     values: np.ndarray,
@@ -27,20 +37,21 @@ def regrets(
     threads: int = 1,
 ) -> np.ndarray:
     """The regret of each run's greedy policy, or NaN if its values are not finite."""
-    found, waiting = np.full(len(values), np.nan), np.empty(len(values), bool)
+    found, usable = np.full(len(values), np.nan), np.empty(len(values), bool)
     chosen = np.empty((len(values), -(-model.available.size // 8)), np.uint8)
     for part in chunks(len(values), model.available.size):
         chosen[part] = policies.pack(greedy(values[part]) & model.reachable[:, None])
-        waiting[part] = _usable(model, values[part])
+        usable[part] = _usable(model, values[part])
+    if not usable.any():
+        return found
 
-    spans = np.where(endless & (discount < 1), 0, horizon)  # 0 stands for no limit
-    while waiting.any():
-        gamma, span = float(discount[first := waiting.argmax()]), int(spans[first])
-        runs = np.flatnonzero(waiting & (discount == gamma) & (spans == span))
-        best = best_within(model, gamma, span) if span else optimum(model, gamma).values
-        earned = policies.returns(model, chosen[runs], gamma, span or None, threads)
-        gap = model.start @ best - earned
-        found[runs], waiting[runs] = np.where(gap > 1e-12 * np.abs(best).max(), gap, 0), False
+    spans = np.where(endless & (discount < 1), np.inf, horizon)
+    # As complex numbers, pairs sort quickly.
+    pairs, limit = np.unique((spans + 1j * discount)[usable], return_inverse=True)
+    limits = np.column_stack([pairs.imag, pairs.real])
+    best, least = np.array([_best(model, *row) for row in limits.tolist()])[limit].T
+    gap = best - policies.returns(model, chosen[usable], limits, limit, threads)
+    found[usable] = np.where(gap > least, gap, 0)
     return found
 
 
@@ -60,14 +71,15 @@ def value_errors(
     model: MDP, values: np.ndarray, discount: np.ndarray, strict: bool = True
 ) -> np.ndarray:
     """Each run's RMS error in `max Q` over reachable, non-terminal states, or NaN if not finite."""
-    found = np.full(len(values), np.nan)
-    for gamma in np.unique(discount).tolist():
-        exact = optimum(model, gamma).values if strict else optimal_values(model, gamma)
-        runs = np.flatnonzero(discount == gamma)
-        for part in chunks(len(runs), model.available.size):
-            tables = values[runs[part]]
-            errors = np.ascontiguousarray((row_max(tables) - exact)[:, model.reachable])
-            found[runs[part]] = np.where(
-                _usable(model, tables), np.sqrt((errors**2).mean(1)), np.nan
-            )
+    found, (distinct, which) = np.empty(len(values)), np.unique(discount, return_inverse=True)
+    exact = np.array(
+        [
+            optimum(model, x).values if strict else optimal_values(model, x)
+            for x in distinct.tolist()
+        ]
+    ).reshape(-1, len(model.states))
+    for part in chunks(len(values), model.available.size):
+        errors = (row_max(values[part]) - exact[which[part]])[:, model.reachable]
+        errors = np.sqrt((np.ascontiguousarray(errors) ** 2).mean(1))
+        found[part] = np.where(_usable(model, values[part]), errors, np.nan)
     return found

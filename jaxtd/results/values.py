@@ -12,7 +12,7 @@ from jaxtd.analysis import selection
 from jaxtd.models import MDP
 from jaxtd.models.labels import aligned, as_table, describe_entry, is_label, locate
 from jaxtd.models.outcomes import row_tolerance
-from jaxtd.planning import chains, quality
+from jaxtd.planning import chains, quality, ways
 from jaxtd.planning.bellman import backup, row_max, under_policies
 from jaxtd.results.runs import Runs
 from jaxtd.results.solution import Solution, policy_table
@@ -177,11 +177,11 @@ def policy_evaluation(model: MDP, policy: Any, *, horizon: float = np.inf) -> pd
     """
     model, horizon = model_of(model), checks.count_or_infinity("horizon", horizon)
     chain = under_policies(model, _weights(model, policy)[None])
-    found = (
-        chains.values(chain, model.discount)
-        if horizon == np.inf
-        else chains.within(model, chain, model.discount, int(horizon))
-    )
+    if horizon == np.inf:
+        found = chains.values(chain, model.discount)
+    else:
+        batch = ways.Batch.of(chain, np.array([model.discount]), np.array([horizon]))
+        found = ways.choose(model, horizon).returns(batch)[0]
     return pd.Series(found, model.states, name="V")
 
 

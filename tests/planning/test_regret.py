@@ -71,3 +71,19 @@ def test_other_runs_change_no_bit_of_a_regret(model, horizon, endless):
 
     tables = some_tables(model)
     assert regrets(tables)[::7] == [regrets(x[None])[0] for x in tables[::7]]
+
+
+@pytest.mark.parametrize("model", [td.models.windy_gridworld(0.2), td.models.garnet(260, 2, 3)])
+def test_nor_do_their_discounts_and_horizons(model):
+    tables, random = some_tables(model)[:20], np.random.default_rng(2)
+    horizons = [1, 2, 3, 64, 65, 96, 127, 600, 1000]
+    limits = random.choice([0.5, 0.9, 1], 20), random.choice(horizons, 20), random.random(20) < 0.2
+    found = quality.regrets(model, tables, *limits)
+    for table, regret, (discount, horizon, endless) in zip(
+        tables, found, zip(*limits, strict=True), strict=True
+    ):
+        assert regret == quality.regrets(
+            model, table[None], *np.atleast_1d(discount, horizon, endless)
+        )
+        steps = 400 if endless and discount < 1 else horizon
+        assert regret == pytest.approx(plain_regret(model, table[None], discount, steps)[0], 1e-10)

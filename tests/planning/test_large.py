@@ -1,0 +1,98 @@
+"""Exact values of models too large for dense matrices, against closed forms and dense NumPy."""
+
+import numpy as np
+import pytest
+
+import jaxtd as td
+from jaxtd.planning import chains, quality
+from jaxtd.planning.bellman import dynamics
+
+SIZE = 300
+
+
+def chain(onward, probability, reward, discount):
+    """A model with one action, from (states, outcomes) arrays."""
+    arrays = (x[:, None] for x in np.broadcast_arrays(onward, probability, reward))
+    return td.MDP.from_outcomes(*arrays, start=0, discount=discount)
+
+
+def mixing(kind, actions=1):
+    """Next states and their probabilities, (states, actions, 3), in which nothing ends."""
+    random, states = np.random.default_rng(0), np.arange(SIZE)[:, None, None]
+    anywhere = random.integers(SIZE, size=(SIZE, actions, 3))
+    onward = {
+        "fast": anywhere,
+        "slow": (states + anywhere % 3 - 1) % SIZE,
+        "periodic": anywhere // 2 * 2 + (states + 1) % 2,
+        "in two parts": anywhere // 2 * 2 + states % 2,
+    }
+    return onward[kind], random.dirichlet(np.ones(3), (SIZE, actions))
+
+
+KINDS = ["fast", "slow", "periodic", "in two parts"]
+
+
+@pytest.mark.parametrize("discount", [0.5, 0.999, 1])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_long_horizon_is_finished_early_only_once_nothing_else_changes(kind, discount):
+    onward, probability = (x[:, 0] for x in mixing(kind))
+    # One part's rewards dwarf the other's, and must not hide that they have yet to settle.
+    reward = np.random.default_rng(1).random(SIZE) * np.where(np.arange(SIZE) % 2, 1, 1e15)
+    expected = np.zeros(SIZE)
+    for _ in range(777):
+        expected = reward + discount * (probability * expected[onward]).sum(1)
+    model = chain(onward, probability, reward[:, None], discount)
+    found = td.policy_evaluation(model, np.ones((SIZE, 1)), horizon=777)
+    np.testing.assert_allclose(found, expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_endless_regrets_equal_a_dense_solve_whatever_runs_lie_beside_them(kind):
+    random, (onward, probability) = np.random.default_rng(2), mixing(kind, actions=2)
+    reward = random.normal(size=(SIZE, 2, 1))
+    model = td.MDP.from_outcomes(onward, probability, reward, start=0)
+    tables, discounts = random.random((6, SIZE, 2)), np.tile([0.3, 0.99, 0.9999], 2)
+
+    def regrets(runs):
+        limits = (x[runs] for x in (discounts, np.full(6, 1000), np.full(6, True)))
+        return quality.regrets(model, tables[runs], *limits).tolist()
+
+    def worth(actions, discount):
+        pairs = 2 * np.arange(SIZE) + actions
+        system = np.eye(SIZE) - discount * dynamics(model).onward[pairs].toarray()
+        return np.linalg.solve(system, reward.ravel()[pairs])[0]
+
+    best = [td.solve_MDP(model, discount=x).policy.action.to_numpy(int) for x in discounts]
+    expected = [
+        worth(a, x) - worth(q.argmax(1), x) for a, q, x in zip(best, tables, discounts, strict=True)
+    ]
+    np.testing.assert_allclose(together := regrets(range(6)), expected, rtol=1e-10)
+    assert together == [regrets([run])[0] for run in range(6)]
+
+
+@pytest.fixture
+def no_factorisation(monkeypatch):
+    """On these chains one would fill in, and at a larger size take hours."""
+    monkeypatch.delattr(chains.linalg, "splu")
+
+
+@pytest.mark.parametrize("discount", [0.99, 0.9999])
+def test_a_sparse_random_chain_is_solved_by_iteration(no_factorisation, discount):
+    random, size = np.random.default_rng(3), 4000
+    onward, values = random.integers(size, size=(size, 2)), random.normal(size=size)
+    probability = random.dirichlet([0.5, 0.5], size)
+    reward = values - discount * (probability * values[onward]).sum(1)
+    model = chain(onward, probability, reward[:, None], discount)
+    np.testing.assert_allclose(td.policy_evaluation(model, np.ones((size, 1))), values, atol=1e-9)
+
+
+def test_so_is_one_in_which_a_single_state_pays(no_factorisation):
+    """Layers lead to the last state, which pays once. BiCGSTAB breaks down on that."""
+    layers, width = 10, 400
+    layer = np.arange(layers * width + 1) // width
+    onward = np.random.default_rng(4).integers(width, size=(len(layer), 1, 3))
+    onward = np.minimum(onward + width * (layer[:, None, None] + 1), layers * width)
+    last = np.broadcast_to(layer[:, None, None] == layers, onward.shape)
+    model = td.MDP.from_outcomes(onward, 1 / 3, 1.0 * last, ends=last, start=0, discount=0.9)
+    found = td.policy_evaluation(model, np.ones((len(layer), 1)))
+    np.testing.assert_allclose(found, 0.9 ** (layers - layer), rtol=1e-12)

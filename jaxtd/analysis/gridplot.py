@@ -5,13 +5,15 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
 
 from jaxtd.analysis.plots import axes, ink, plain
 from jaxtd.models import MDP
 
 MOST_LABELLED = 20  # cells along a side; beyond it only colours and arrows fit
+ENDS = {"G": "goal", "H": "hole"}
 CORNERS = np.array([(-1, -1), (-1, 1), (1, 1), (1, -1)]) / 2
 
 
@@ -44,9 +46,9 @@ def draw(
         ax.figure.colorbar(image, ax=ax, label=label, shrink=0.8)
     for symbol, face, hatch in (("#", "0.35", "xx"), ("C", "0.85", "//")):
         squares = np.argwhere(marks == symbol)[:, None, ::-1] + 1 + CORNERS
-        ax.add_collection(
-            PolyCollection(squares, facecolors=face, hatch=hatch, edgecolors="0.1", linewidths=0)
-        )  # type: ignore[arg-type]
+        # One path, since Matplotlib lays a hatch out anew for each.
+        outline = Path.make_compound_path_from_polys(squares)
+        ax.add_artist(PathPatch(outline, facecolor=face, hatch=hatch, edgecolor="0.1", linewidth=0))
     inks = np.array(
         [ink(x) for x in colours(image.norm(np.ma.masked_invalid(shown[tuple(cells.T)])))]
     )
@@ -89,14 +91,16 @@ def draw(
 
     for state in np.flatnonzero(model.start > 0) if (model.start > 0).sum() < acting.sum() else []:
         write(state, "S", -0.35, -0.33, weight="bold")
-    for state in np.flatnonzero(model.terminal):
-        write(
-            state,
-            {"G": "goal", "H": "hole"}.get(mark[state], "end") if labelled else mark[state],
-            0,
-            0,
-            weight="bold",
-        )
+    for symbol in np.unique(mark[model.terminal]):
+        states, word = np.flatnonzero(model.terminal & (mark == symbol)), ENDS.get(symbol, "end")
+        if labelled:
+            for state in states:
+                write(state, word, 0, 0, weight="bold")
+        else:  # as markers, since thousands of texts take seconds
+            letter = rf"$\mathbf{{{word[0].upper()}}}$"
+            ax.scatter(
+                columns[states], rows[states], (45 * side) ** 2, "black", marker=letter, lw=0
+            )
     if labelled and values is not None and shares is not None:
         for state in np.flatnonzero(acting):
             write(

@@ -74,3 +74,14 @@ def test_users_text_stays_text():
     for ax in (study.plot_sensitivity(), study.plot_learning_curves()):
         ax.figure.canvas.draw()
     assert len(ax.get_legend().texts) == 2
+
+
+def test_gw_plot_puts_walls_and_goals_of_a_large_maze_in_their_cells(tmp_path):
+    cells = np.random.default_rng(0).choice(list("....#G"), (25, 30))
+    cells[0, 0] = "S"
+    (tmp_path / "maze.txt").write_text("\n".join(map("".join, cells)))
+    ax = td.gw_plot(td.read_maze(tmp_path / "maze.txt"))
+    centres = np.argwhere(cells)[:, ::-1] + 1
+    assert (ax.patches[0].get_path().contains_points(centres) == (cells == "#").ravel()).all()
+    goals = centres[cells.ravel() == "G"]
+    assert sorted(ax.collections[0].get_offsets().tolist()) == sorted(goals.tolist())

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy  # which loads scipy.stats on first use; it takes longer to import than JAX
+from scipy import special  # scipy.stats takes as long to import as JAX
 
 from jaxtd import checks
 
@@ -23,7 +23,7 @@ class Estimate(NamedTuple):
 
 def _student(values: np.ndarray, level: float) -> np.ndarray:
     half = (
-        scipy.stats.t.ppf((1 + level) / 2, len(values) - 1)
+        special.stdtrit(len(values) - 1, (1 + level) / 2)
         * values.std(0, ddof=1)
         / len(values) ** 0.5
     )
@@ -33,7 +33,8 @@ def _student(values: np.ndarray, level: float) -> np.ndarray:
 def _tolerance(values: np.ndarray, level: float) -> np.ndarray:
     """Wilks's interval between order statistics, which assumes nothing of the distribution."""
     count = len(values)
-    rank = (count - int(scipy.stats.binom.ppf(level, count, COVERED))) // 2
+    inside = np.searchsorted(special.bdtr(np.arange(count + 1), count, COVERED), level)
+    rank = (count - inside) // 2
     if rank == 0:
         return np.full((2, values.shape[1]), np.nan)
     return np.partition(values, [rank - 1, count - rank], axis=0)[[rank - 1, count - rank]]
@@ -50,9 +51,7 @@ def _bootstrap(values: np.ndarray, level: float, columns: list[slice]) -> np.nda
         )
         for part in columns:
             means[first : rows.stop, part] = weights @ values[:, part]
-    tail = scipy.stats.norm.cdf(
-        (count / (count - 1)) ** 0.5 * scipy.stats.t.ppf((1 - level) / 2, count - 1)
-    )
+    tail = special.ndtr((count / (count - 1)) ** 0.5 * special.stdtrit(count - 1, (1 - level) / 2))
     return np.quantile(means, [tail, 1 - tail], axis=0)
 
 
@@ -90,7 +89,8 @@ def by_row(values: np.ndarray, counted: np.ndarray, interval: str, level: float)
 
 def chance_above(a: np.ndarray, b: np.ndarray) -> float:
     """The probability that a run of `a` beats an independent run of `b`, with ties as half."""
-    if not len(a):
+    if not len(a) or np.isnan(a).any() or np.isnan(b).any():
         return np.nan
-    ranks = scipy.stats.rankdata(np.concatenate([a, b]))[: len(a)]
-    return float((ranks.sum() - len(a) * (len(a) + 1) / 2) / (len(a) * len(b)))
+    b = np.sort(b)
+    beaten = b.searchsorted(a, "left") + b.searchsorted(a, "right")  # twice, and ties once
+    return float(beaten.mean() / (2 * len(b)))

@@ -128,3 +128,11 @@ def test_one_seed_gives_no_interval_and_no_crash(maze, interval):
 def test_unclear_requests(study, call, message):
     with pytest.raises(ValueError, match=message):
         call(study)
+
+
+def test_the_chance_of_improvement_counts_ties_as_half_and_spreads_nan():
+    a, b = np.random.default_rng(0).integers(5, size=(2, 40)).astype(float)
+    a[0] = b[0] = -np.inf
+    assert intervals.chance_above(a, b) == pytest.approx(stats.mannwhitneyu(a, b).statistic / 1600)
+    b[1] = np.nan
+    assert np.isnan(intervals.chance_above(a, b)) and np.isnan(intervals.chance_above(b, a))

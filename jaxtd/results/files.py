@@ -82,7 +82,7 @@ def save_optimum(
 
 def _group(path: Path, name: str | None) -> tuple[Arrays, dict[Any, Any]]:
     with xr.open_dataset(
-        path, engine="h5netcdf", group=name, phony_dims="sort", create_default_indexes=False
+        path, engine="h5netcdf", group=name, phony_dims="access", create_default_indexes=False
     ) as data:
         return {str(key): x.values for key, x in data.items()}, data.attrs
 

@@ -51,18 +51,16 @@ def _closed_subset(model: MDP, allowed: np.ndarray) -> np.ndarray:
     return allowed
 
 
-def _ending_policy(model: MDP, may_rest: np.ndarray) -> np.ndarray:
-    """A policy that surely ends or rests, and heads for that with the likeliest action."""
+def _ending_policy(model: MDP, may_rest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A policy that heads for an end or a rest with the likeliest action, and where none can."""
     onward, _, ending = dynamics(model)
     states, actions = model.available.shape
     entries = onward.tocoo()
     ending = ending.reshape(states, actions)
     parent = search(entries.col, entries.row // actions, may_rest | ending.any(1))
-    if (parent < 0).any():
-        _refuse(model, parent < 0, "no policy ever ends, or stops earning and paying")
     closer = entries.data * (entries.col == parent[entries.row // actions])
     chance = np.bincount(entries.row, closer, ending.size).reshape(ending.shape) + ending
-    return np.where(may_rest, actions, chance.argmax(1))
+    return np.where(may_rest, actions, np.where(model.available, chance, -1).argmax(1)), parent < 0
 
 
 def _chain(model: MDP, policy: np.ndarray) -> Dynamics:
@@ -87,7 +85,10 @@ def _optimise(model: MDP, discount: float) -> Optimum:
             model, model.available & (dynamics(model).reward == 0).reshape(free.shape)
         )
     rest = np.where(free.any(1), 0, -np.inf)
-    policy = _ending_policy(model, free.any(1)) if discount == 1 else model.available.argmax(1)
+    # At any discount, this start saves the many rounds that news of a far goal takes to spread.
+    policy, trapped = _ending_policy(model, free.any(1))
+    if discount == 1 and trapped.any():
+        _refuse(model, trapped, "no policy ever ends, or stops earning and paying")
 
     seen, ending = set(), policy.copy()
     # Changing action only for a strict gain keeps the policy ending, unless a loop pays for ever.

@@ -14,7 +14,7 @@ from jaxtd.planning.bellman import Dynamics, dynamics
 from jaxtd.planning.chains import leaving, solve
 
 DENSE = 256  # states up to which many chains are solved fastest as dense matrices
-ROUNDING = 2.0**-48  # of an expected reward, in one step
+ROUNDING = 2.0**-49  # of a sum, over the square root of its number of terms
 CHECKED = 32  # steps between looks for policies whose sum can be finished early
 PATIENCE = 512  # steps after which an endless sum is solved for
 
@@ -73,6 +73,7 @@ def _stepped(batch: Batch) -> np.ndarray:
     """Add each step's expected reward, until only the discount changes it or it adds nothing."""
     onward, gain, _, discount, horizon = batch
     total, found, waiting = np.zeros_like(gain), np.empty_like(gain), np.ones(len(gain), bool)
+    noise = ROUNDING * np.sqrt(np.diff(onward.indptr)).reshape(gain.shape)
     lasts = set(np.where(horizon < np.inf, horizon, PATIENCE).astype(int).flat)
     for done in range(1, max(lasts) + 1):
         total += gain
@@ -82,7 +83,7 @@ def _stepped(batch: Batch) -> np.ndarray:
             found[ready], waiting[ready] = total[ready], False
         if done % CHECKED == 0:
             whole = total + gain * _geometric(discount, np.maximum(horizon - done, 0))
-            steady = np.abs(gain - discount * before) <= ROUNDING * np.abs(gain)
+            steady = np.abs(gain - discount * before) <= noise * np.abs(gain)
             ready = waiting & (steady | (whole == total)).all(1)
             found[ready], waiting[ready] = whole[ready], False
         if not waiting.any():

@@ -96,3 +96,17 @@ def test_so_is_one_in_which_a_single_state_pays(no_factorisation):
     model = td.MDP.from_outcomes(onward, 1 / 3, 1.0 * last, ends=last, start=0, discount=0.9)
     found = td.policy_evaluation(model, np.ones((len(layer), 1)))
     np.testing.assert_allclose(found, 0.9 ** (layers - layer), rtol=1e-12)
+
+
+def test_a_far_goal_is_found_in_one_round_and_a_trap_keeps_to_its_actions(monkeypatch):
+    def corridor(state, action):
+        if state == 1001:  # which it can never leave, and where the first action is unavailable
+            return [(1, state, -2)] if action else []
+        return [(1, max(state + 2 * action - 1, 0), 1.0 * (state == 999 and action == 1))]
+
+    rounds, solve = [], chains.solve
+    monkeypatch.setattr(chains, "solve", lambda *x: rounds.append(1) or solve(*x))
+    model = td.MDP.from_function(corridor, 1002, 2, start=0, terminal=1000, discount=0.99)
+    expected = [*0.99 ** np.arange(1000)[::-1], 0, -200]
+    np.testing.assert_allclose(td.solve_MDP(model).policy.V, expected, rtol=1e-12)
+    assert len(rounds) == 1

@@ -1,5 +1,6 @@
 """Group runs by the program they need, and cut the groups into tiles."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from functools import partial
@@ -129,32 +130,36 @@ class Cut(NamedTuple):
         return settings[setting - setting[0]] * seeds + seed
 
 
+def _cut(plan: Plan, group: Group, word: np.dtype, workers: int, platform: str) -> Iterator[Cut]:
+    """Tiles of nearly equal size, in a number that the workers can share evenly."""
+    runs = len(group.settings) * len(plan.seeds)
+    run_bytes = group.table_words * word.itemsize
+    if group.table_words >= 2**31:
+        raise ValueError("A run's tables would exceed 2**31 entries.")
+    size = min(runs, -(-plan.runs // workers))
+    if platform == "cpu":
+        shape = cpu_shape(size, run_bytes)
+    else:
+        # An empty lane costs as much as a full one, and a narrow tile as much as a wider.
+        shape = accelerator_shape(max(size, min(runs, UNSHARED_RUNS)), run_bytes)
+        size = shape.capacity
+    # A tile also holds its runs' curves until it is done.
+    size = min(size, shape.capacity, max(2**24 // plan.budget.records, shape.lanes))
+    count = -(-runs // size)
+    if count > 1:
+        count = -(-count // workers) * workers
+    size = min(size, -(-runs // (count * shape.lanes)) * shape.lanes)
+    # Some settings take longer than others, so tiles that refill their lanes are dealt all.
+    mixed = len(group.settings) > 1 and shape.capacity > shape.lanes
+    hands = min(workers, count) if mixed else 1
+    for first in range(0, runs, hands * size):
+        deck = range(runs)[first : first + hands * size]
+        yield from (Cut(group, shape, deck[i::hands]) for i in range(min(hands, len(deck))))
+
+
 def cut(
     plan: Plan, found: list[Group], word: np.dtype, workers: int, platform: str
 ) -> Iterator[Cut]:
-    """Tiles of nearly equal size, in a number that the workers can share evenly."""
-    share = -(-plan.runs // workers)
-    for group in found:
-        runs = len(group.settings) * len(plan.seeds)
-        run_bytes = group.table_words * word.itemsize
-        if group.table_words >= 2**31:
-            raise ValueError("A run's tables would exceed 2**31 entries.")
-        size = min(runs, share)
-        if platform == "cpu":
-            shape = cpu_shape(size, run_bytes)
-        else:
-            # An empty lane costs as much as a full one, and a narrow tile as much as a wider.
-            shape = accelerator_shape(max(size, min(runs, UNSHARED_RUNS)), run_bytes)
-            size = shape.capacity
-        # A tile also holds its runs' curves until it is done.
-        size = min(size, shape.capacity, max(2**24 // plan.budget.records, shape.lanes))
-        count = -(-runs // size)
-        if count > 1:
-            count = -(-count // workers) * workers
-        size = min(size, -(-runs // (count * shape.lanes)) * shape.lanes)
-        # Some settings take longer than others, so tiles that refill their lanes are dealt all.
-        mixed = len(group.settings) > 1 and shape.capacity > shape.lanes
-        hands = min(workers, count) if mixed else 1
-        for first in range(0, runs, hands * size):
-            deck = range(runs)[first : first + hands * size]
-            yield from (Cut(group, shape, deck[i::hands]) for i in range(min(hands, len(deck))))
+    """Every group's tiles. One of each comes first, so that their programs compile side by side."""
+    each = [_cut(plan, group, word, workers, platform) for group in found]
+    return itertools.chain([next(tiles) for tiles in each], *each)

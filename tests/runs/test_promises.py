@@ -328,3 +328,12 @@ td.sweep(td.models.garnet(20_000, 4, 5), configs=configs, seeds=16, steps=100, w
         assert makers and makers <= {
             "parameter", "get-tuple-element", "fusion", "scatter", "dynamic-update-slice", "bitcast"
         }  # fmt: skip
+
+
+def test_each_programs_first_tile_is_handed_out_before_any_second(cliff):
+    study = plan.fresh(cliff, {"n_step": [1, 2, 4]}, None, 2000, n=500)
+    cuts = list(tiles.cut(study, tiles.groups(study), np.dtype("int32"), 2, "cpu"))
+    assert len({x.group.kind for x in cuts[:3]}) == 3 < len(cuts)
+    np.testing.assert_array_equal(
+        np.sort(np.concatenate([x.runs(2000) for x in cuts])), range(6000)
+    )

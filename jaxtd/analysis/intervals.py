@@ -43,16 +43,16 @@ def _tolerance(values: np.ndarray, level: float) -> np.ndarray:
 def _bootstrap(values: np.ndarray, level: float, columns: list[slice]) -> np.ndarray:
     """Percentiles of resampled means, widened for small samples as in Hesterberg (2015)."""
     count, random = len(values), np.random.default_rng(0)
-    means, batch = np.empty((RESAMPLES, values.shape[1])), max(CHUNK // count, 50)
+    means, batch = np.empty((values.shape[1], RESAMPLES)), max(CHUNK // count, 50)
     for first in range(0, RESAMPLES, batch):
         rows = range(first, min(first + batch, RESAMPLES))
         weights = np.array(
             [np.bincount(random.integers(count, size=count), minlength=count) / count for _ in rows]
         )
         for part in columns:
-            means[first : rows.stop, part] = weights @ values[:, part]
+            means[part, first : rows.stop] = values[:, part].T @ weights.T
     tail = special.ndtr((count / (count - 1)) ** 0.5 * special.stdtrit(count - 1, (1 - level) / 2))
-    return np.quantile(means, [tail, 1 - tail], axis=0)
+    return np.quantile(means, [tail, 1 - tail], axis=1, overwrite_input=True)
 
 
 def estimate(values: np.ndarray, interval: str = "t", level: float = 0.95) -> Estimate:

@@ -16,8 +16,8 @@ from jaxtd.core.method import BLOCK
 from jaxtd.core.records import Tally
 from jaxtd.core.run import Position
 from jaxtd.models import MDP
-from jaxtd.planning import quality
 from jaxtd.runs import kernel, store, thread, tile
+from jaxtd.runs.evaluations import Evaluations
 from jaxtd.runs.kernel import Round
 from jaxtd.runs.matrix import Form, pack
 from jaxtd.runs.plan import Budget
@@ -71,6 +71,8 @@ class _Learner:
             CALL_TICKS // (BLOCK * (job.shape.lanes + 4) * len(model.actions)), job.shape.burst
         )
         self.deadline = time.monotonic() + job.seconds
+        threads = 1 if self.platform == "cpu" else thread.cores()  # on a CPU each core has a tile
+        self.evaluations = Evaluations(model, (job.discount, job.horizon, job.endless), threads)
 
         def place() -> Any:
             # Each run brings its own discount and horizon.
@@ -219,14 +221,10 @@ class _Learner:
                 store.fill(self.piece[name][:, columns], means, where)
 
     def _evaluate(self, runs: np.ndarray, column: int) -> None:
-        job = self.job
-        values = np.asarray(tile.read(self.task, self.tile, names=("Q",))["Q"])[runs]
-        limits = job.discount[runs], job.horizon[runs], job.endless[runs]
-        threads = 1 if self.platform == "cpu" else thread.cores()  # on a CPU each core has a tile
-        self.piece["regret"][runs, column] = quality.regrets(self.model, values, *limits, threads)
-        self.piece["value_error"][runs, column] = quality.value_errors(
-            self.model, values, limits[0], strict=False
-        )
+        tables = np.asarray(tile.read(self.task, self.tile, names=("Q",))["Q"])
+        self.evaluations.add(runs, column, tables[runs])
+        if self.evaluations.full:
+            self.evaluations.settle(self.piece)
 
     def _kept(self, finished: bool) -> tuple[set[str], tuple[str, ...]]:
         """The arrays to hand back, and those of them that are read from the tile."""
@@ -241,6 +239,7 @@ class _Learner:
         budget, piece = self.budget, self.piece
         while self.done.min() < budget.size and self._round() and not self._out_of_time():
             pass
+        self.evaluations.settle(piece)
         finished = self.done == budget.size
         position, tally = self.moving.position, self.moving.tally
         piece |= {name: x for name, x in position._asdict().items() if name != "key"}

@@ -5,6 +5,7 @@ import pytest
 
 import jaxtd as td
 from jaxtd.planning import policies, quality
+from jaxtd.runs import checkpoint, evaluations
 from tests.helpers import generated
 
 
@@ -87,3 +88,21 @@ def test_nor_do_their_discounts_and_horizons(model):
         )
         steps = 400 if endless and discount < 1 else horizon
         assert regret == pytest.approx(plain_regret(model, table[None], discount, steps)[0], 1e-10)
+
+
+@pytest.mark.parametrize("pile", [1, 2**11, 2**19])
+def test_each_evaluation_is_that_of_a_sweep_which_ends_there(monkeypatch, maze, pile):
+    monkeypatch.setattr(evaluations, "PILE", pile)
+    options = {"method": "q", "discount": [0.7, 1], "horizon": [5, 100], "seeds": 2}
+    curves = td.sweep(maze, n=12, evaluate_every=1, **options).data
+    for n in range(1, 13):
+        shorter = td.sweep(maze, n=n, **options)
+        np.testing.assert_array_equal(curves.regret.sel(evaluated=n), td.regret(shorter))
+        np.testing.assert_array_equal(curves.value_error.sel(evaluated=n), td.value_error(shorter))
+
+
+def test_a_tile_that_is_handed_back_early_has_made_its_evaluations(monkeypatch, maze, tmp_path):
+    monkeypatch.setattr(checkpoint.Checkpoint, "seconds", lambda *_: 0)
+    options = {"method": "q", "n": 12, "evaluate_every": 2, "seeds": 8}
+    in_parts = td.sweep(maze, checkpoint=tmp_path, **options).data
+    assert in_parts.equals(td.sweep(maze, **options).data) and in_parts.value_error.all()

@@ -1,6 +1,8 @@
-"""What exact evaluation costs, beside the learning that it judges."""
+"""What exact evaluation costs, beside the learning that it judges, and what planning does."""
 
 import functools
+import tempfile
+from pathlib import Path
 
 import numpy as np
 
@@ -26,12 +28,40 @@ def seconds(model, quick, **changes):
     return np.median([each() for _ in range(1 if quick else 3)], 0)
 
 
+def winding_maze(side):
+    """One corridor, which runs along every other row."""
+    cells = np.full((side, side), ".")
+    cells[1::4, :-1] = cells[3::4, 1:] = "#"
+    cells[0, 0], cells[-1, -1] = "S", "G"
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "maze.txt")).write_text("\n".join(map("".join, cells)))
+        return td.read_maze(path, slip=0.1)
+
+
+def planning(quick):
+    """The optimum is kept with its model, so each discount is timed once."""
+    models = {
+        "a winding maze, 301 by 301": lambda: winding_maze(301),
+        "Garnet 100,000, 1 outcome": lambda: td.models.garnet(100_000, 4, 1),
+        "Garnet 100,000, 2 outcomes": lambda: td.models.garnet(100_000, 4, 2),
+    }
+    discounts = 0.9, 0.99, 0.9999
+    print()
+    row("`solve_MDP`, seconds at discount", *discounts, header=True)
+    for name, build in ({"a small maze": lambda: winding_maze(5)} if quick else models).items():
+        solve = functools.partial(td.solve_MDP, build())
+        row(name, *(f"{timed(functools.partial(solve, discount=x))[1]:.2f}" for x in discounts))
+
+
 def measure(quick):
     endless = {"horizon": None, "n": None, "steps": 20_000}
+    discounts = {"discount": np.linspace(0.88, 0.99, 12), "seeds": 30}
     cases = [(name, build, {}) for name, build in ratios.MODELS.items()]
     cases += [
         ("cliff, horizon 1,000", td.models.cliff_walking, {"horizon": 1000}),
+        ("cliff, 12 discounts by 30 seeds", td.models.cliff_walking, discounts),
         ("Garnet 50, never reset", lambda: td.models.garnet(50, 4, 3), endless),
+        ("Garnet 500, never reset", lambda: td.models.garnet(500, 4, 3), endless),
     ]
     row(
         "time, as a multiple of the sweep's",
@@ -42,3 +72,4 @@ def measure(quick):
     for name, build, changes in cases[: 1 if quick else None]:
         learning, *others = seconds(build(), quick, **changes)
         row(name, *(f"{x / learning:.2f}" for x in others))
+    planning(quick)

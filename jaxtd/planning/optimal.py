@@ -4,6 +4,7 @@ Sweeps alone converge too slowly to trust near discount 1. The evaluations make 
 rule exact: no action improves on the policy's true values.
 """
 
+import contextlib
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -12,13 +13,16 @@ from jaxtd.models import MDP
 from jaxtd.models.graph import reached, search
 from jaxtd.planning import chains
 from jaxtd.planning.bellman import Dynamics, backup, dynamics, row_max
+from jaxtd.planning.linear import TooLong, solve
+from jaxtd.planning.system import System
 
 IMPROVEMENT = 1e-12  # the least gain, relative to the largest value, that counts
+SHORT = 1e-9  # the most, likewise, that the policy shown may fall short by
 SWEEPS = 30
 
 
 class NoOptimum(ValueError):
-    """The best total reward is infinite, or does not exist."""
+    """The best total reward is infinite, does not exist, or is beyond floating point."""
 
 
 class Optimum(NamedTuple):
@@ -75,6 +79,32 @@ def _chain(model: MDP, policy: np.ndarray) -> Dynamics:
     return Dynamics(onward, reward * acts, np.where(acts, ending, 1))
 
 
+def _evaluated(chain: Dynamics, discount: float) -> tuple[np.ndarray, TooLong | None]:
+    """A policy's values. Those beyond floating point are capped, which will do to improve on it."""
+    try:
+        return solve(System.of(chain.onward, chain.ending, discount), chain.reward), None
+    except TooLong as error:
+        return solve(System.of(chain.onward, chain.ending + 1e-200), chain.reward), error
+
+
+def _collecting(
+    model: MDP, first: np.ndarray, policy: np.ndarray, free: np.ndarray, exact: np.ndarray
+) -> np.ndarray:
+    """The `first` of tied actions at discount 1, unless they would not earn what `policy` does."""
+    resting, chain = policy == len(model.actions), _chain(model, first)
+    policy, (heads, tails) = np.where(resting, free.argmax(1), policy), chain.onward.nonzero()
+    # Some states would wander for ever.
+    ends = (chain.ending > 0) | (resting & free[np.arange(len(first)), first])
+    first = np.where(reached(tails, heads, ends), first, policy)
+    if (first == policy).all():
+        return first
+    # Or for so long that losses too small to break a tie would add up.
+    with contextlib.suppress(TooLong):
+        if (exact - chains.values(_chain(model, first), 1)).max() <= SHORT * np.abs(exact).max():
+            return first
+    return policy
+
+
 def _optimise(model: MDP, discount: float) -> Optimum:
     states, actions = model.available.shape
     rows = np.arange(states)
@@ -101,10 +131,8 @@ def _optimise(model: MDP, discount: float) -> Optimum:
             policy[looping] = ending[looping]  # rounding made a tie look like a gain
             chain = _chain(model, policy)
         ending = policy.copy()
-        exact = values = chains.solve(
-            chains.leaving(chain.onward, chain.ending, discount), chain.reward
-        )
-        least = IMPROVEMENT * np.abs(exact).max()
+        exact, too_long = _evaluated(chain, discount)
+        values, least = exact, IMPROVEMENT * np.abs(exact).max()
         for sweep in range(SWEEPS):
             table = np.column_stack([backup(model, values, discount), rest])
             better = np.flatnonzero(row_max(table) > table[rows, policy] + least)
@@ -112,15 +140,13 @@ def _optimise(model: MDP, discount: float) -> Optimum:
                 break
             policy[better] = table[better].argmax(1)
             values = table[rows, policy]
+    if too_long:
+        raise NoOptimum(too_long)
 
-    # Show the first of tied actions, except where that would wander and never collect the value.
     table = backup(model, exact, discount)
     first = (table >= row_max(table)[:, None] - least).argmax(1)
     if discount == 1:
-        chain = _chain(model, first)
-        heads, tails = chain.onward.nonzero()
-        fine = reached(tails, heads, (chain.ending > 0) | ((policy == actions) & free[rows, first]))
-        first = np.where(fine, first, np.where(policy == actions, free.argmax(1), policy))
+        first = _collecting(model, first, ending, free, exact)
     return Optimum(exact + 0.0, first, table)
 
 

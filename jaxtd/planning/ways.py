@@ -11,7 +11,8 @@ from scipy import sparse
 
 from jaxtd.models import MDP
 from jaxtd.planning.bellman import Dynamics, dynamics
-from jaxtd.planning.chains import leaving, solve
+from jaxtd.planning.linear import solve
+from jaxtd.planning.system import System
 
 DENSE = 256  # states up to which many chains are solved fastest as dense matrices
 ROUNDING = 2.0**-49  # of a sum, over the square root of its number of terms
@@ -36,8 +37,8 @@ class Batch(NamedTuple):
         onward.data *= discount.repeat(np.diff(onward.indptr[:: reward.shape[1]]))
         return Batch(onward, reward, (1 - kept) + kept * ending, kept, horizon[:, None])
 
-    def system(self) -> sparse.csr_array:
-        return leaving(self.onward, self.ending.ravel(), 1)
+    def system(self) -> System:
+        return System.of(self.onward, self.ending.ravel())
 
 
 def _blocks(matrix: sparse.csr_array, size: int) -> np.ndarray:
@@ -48,7 +49,7 @@ def _blocks(matrix: sparse.csr_array, size: int) -> np.ndarray:
 
 
 def _solved(batch: Batch) -> np.ndarray:
-    systems = _blocks(batch.system(), batch.reward.shape[1])
+    systems = _blocks(batch.system().matrix(), batch.reward.shape[1])
     return np.linalg.solve(systems, batch.reward[..., None])[..., 0]
 
 
@@ -89,10 +90,10 @@ def _stepped(batch: Batch) -> np.ndarray:
         if not waiting.any():
             return found
 
-    system, size = batch.system(), gain.shape[1]
+    (moves, exits), size = batch.system(), gain.shape[1]
     for policy in np.flatnonzero(waiting):
         own = slice(policy * size, (policy + 1) * size)
-        found[policy] = solve(system[own, own], batch.reward[policy])
+        found[policy] = solve(System(moves[own, own], exits[own]), batch.reward[policy])
     return found
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxtd as td
-from jaxtd.planning import chains, quality
+from jaxtd.planning import linear, optimal, quality
 from jaxtd.planning.bellman import dynamics
 
 SIZE = 300
@@ -73,7 +73,7 @@ def test_endless_regrets_equal_a_dense_solve_whatever_runs_lie_beside_them(kind)
 @pytest.fixture
 def no_factorisation(monkeypatch):
     """On these chains one would fill in, and at a larger size take hours."""
-    monkeypatch.delattr(chains.linalg, "splu")
+    monkeypatch.delattr(linear.linalg, "splu")
 
 
 @pytest.mark.parametrize("discount", [0.99, 0.9999])
@@ -104,9 +104,18 @@ def test_a_far_goal_is_found_in_one_round_and_a_trap_keeps_to_its_actions(monkey
             return [(1, state, -2)] if action else []
         return [(1, max(state + 2 * action - 1, 0), 1.0 * (state == 999 and action == 1))]
 
-    rounds, solve = [], chains.solve
-    monkeypatch.setattr(chains, "solve", lambda *x: rounds.append(1) or solve(*x))
+    rounds = []
+    monkeypatch.setattr(optimal, "solve", lambda *x: rounds.append(1) or linear.solve(*x))
     model = td.MDP.from_function(corridor, 1002, 2, start=0, terminal=1000, discount=0.99)
     expected = [*0.99 ** np.arange(1000)[::-1], 0, -200]
     np.testing.assert_allclose(td.solve_MDP(model).policy.V, expected, rtol=1e-12)
     assert len(rounds) == 1
+
+
+def test_and_so_is_one_that_never_ends_at_discount_one(no_factorisation):
+    random, states = np.random.default_rng(5), np.arange(3000)
+    onward = np.column_stack([np.roll(states, 1), random.permutation(states)])
+    potential = random.normal(size=len(states))  # and every state is visited equally often
+    model = chain(onward, 0.5, potential[:, None] - potential[onward], 1)
+    found = td.policy_evaluation(model, np.ones((len(states), 1)))
+    np.testing.assert_allclose(found, potential - potential.mean(), atol=1e-10)

@@ -59,33 +59,47 @@ def _iterated(matrix: sparse.csr_array, known: np.ndarray) -> np.ndarray:
     raise _Stalled
 
 
-def attempt(matrix: sparse.csr_array, known: np.ndarray) -> tuple[np.ndarray, float]:
-    """Solve for (states, columns) numbers, and give the moves that the way is trusted for."""
+def attempt(matrix: sparse.csr_array, known: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Solve for (states, columns) numbers, and say whether that was by iteration."""
     if len(known) > DIRECT and not _stays_sparse(matrix):
         with contextlib.suppress(_Stalled):
-            return np.column_stack([_iterated(matrix, column) for column in known.T]), ITERATED
-    return linalg.splu(matrix.tocsc()).solve(known), FACTORISED
+            return np.column_stack([_iterated(matrix, column) for column in known.T]), True
+    # The diagonal dominates. To swap rows would only spread large values' rounding to small ones.
+    return linalg.splu(matrix.tocsc(), diag_pivot_thresh=0).solve(known), False
 
 
-def solve(system: System, known: np.ndarray) -> np.ndarray:
-    """The expected total until an exit of a number for each state, or of a row of them."""
+def _solve(system: System, known: np.ndarray) -> tuple[np.ndarray, bool]:
+    """An `attempt` whose result can be trusted."""
     if not known.any():
-        return np.zeros_like(known)
-    leaving, columns = system.leaving, known.reshape(len(known), -1)
-    if (FACTORISED * system.exits >= leaving).all():
-        return attempt(system.matrix(), columns)[0].reshape(known.shape)
+        return np.zeros_like(known), False
+    if (FACTORISED * system.exits >= system.leaving).all():
+        return attempt(system.matrix(), known)
     # With each row scaled to one move, a last column of ones counts the moves.
-    scale = sparse.diags_array(1 / leaving)
+    scale = sparse.diags_array(1 / system.leaving)
     with contextlib.suppress(RuntimeError):  # rounding has made the matrix singular
         matrix = (scale @ system.matrix()).tocsr()
-        found, most = attempt(matrix, np.column_stack([scale @ columns, np.ones(len(known))]))
-        if np.abs(found[:, -1]).max() <= most:
-            return found[:, :-1].reshape(known.shape)
+        found, iterated = attempt(matrix, np.column_stack([scale @ known, np.ones(len(known))]))
+        if np.abs(found[:, -1]).max() <= (ITERATED if iterated else FACTORISED):
+            return found[:, :-1], iterated
     with np.errstate(all="ignore"):
-        found = elimination.solve(system, columns)
+        found = elimination.solve(system, known)
     if not np.isfinite(found).all():
         raise TooLong(
             "The policy takes so long to end that its values are beyond floating point. "
             "Use a discount below 1, or a horizon."
         )
-    return found.reshape(known.shape)
+    return found, False
+
+
+def solve(system: System, known: np.ndarray) -> np.ndarray:
+    """The expected total until an exit of a number for each state, or of a row of them."""
+    return _solve(system, known[:, None] if known.ndim == 1 else known)[0].reshape(known.shape)
+
+
+def solve_with_sizes(system: System, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each state's total, and the size that its rounding error is in proportion to."""
+    found, iterated = _solve(system, known[:, None])
+    found, sizes = found[:, 0], np.abs(found[:, 0])
+    if iterated:
+        return found, np.full_like(sizes, sizes.max())
+    return found, solve(system, np.abs(known)) if known.min() < 0 < known.max() else sizes

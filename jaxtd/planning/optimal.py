@@ -13,11 +13,12 @@ from jaxtd.models import MDP
 from jaxtd.models.graph import reached, search
 from jaxtd.planning import chains
 from jaxtd.planning.bellman import Dynamics, backup, dynamics, row_max
-from jaxtd.planning.linear import TooLong, solve
+from jaxtd.planning.linear import TooLong, solve_with_sizes
 from jaxtd.planning.system import System
 
-IMPROVEMENT = 1e-12  # the least gain, relative to the largest value, that counts
-SHORT = 1e-9  # the most, likewise, that the policy shown may fall short by
+IMPROVEMENT = 1e-12  # the least gain that counts, relative to the rewards that make up a value
+RANGE = 1e-100  # of the largest value; smaller ones would take ever more rounds to tell apart
+LOSSES = 1000  # gains too small to count, that the policy shown may give up
 SWEEPS = 30
 
 
@@ -79,16 +80,47 @@ def _chain(model: MDP, policy: np.ndarray) -> Dynamics:
     return Dynamics(onward, reward * acts, np.where(acts, ending, 1))
 
 
-def _evaluated(chain: Dynamics, discount: float) -> tuple[np.ndarray, TooLong | None]:
-    """A policy's values. Those beyond floating point are capped, which will do to improve on it."""
+class _Worth(NamedTuple):
+    """A policy's values."""
+
+    values: np.ndarray
+    least: np.ndarray  # (states, actions + 1) the least difference in Q that is more than rounding
+    too_long: TooLong | None  # if so the values are capped, which will do to improve on them
+
+
+def _worth(model: MDP, chain: Dynamics, discount: float) -> _Worth:
+    too_long = None
     try:
-        return solve(System.of(chain.onward, chain.ending, discount), chain.reward), None
+        system = System.of(chain.onward, chain.ending, discount)
+        values, sizes = solve_with_sizes(system, chain.reward)
     except TooLong as error:
-        return solve(System.of(chain.onward, chain.ending + 1e-200), chain.reward), error
+        system, too_long = System.of(chain.onward, chain.ending + 1e-200), error
+        values, sizes = solve_with_sizes(system, chain.reward)
+    onward, reward, _ = dynamics(model)
+    terms = (np.abs(reward) + discount * (onward @ sizes)).reshape(model.available.shape)
+    terms = np.maximum(np.column_stack([terms, sizes]), RANGE * sizes.max())
+    return _Worth(values, IMPROVEMENT * terms, too_long)
+
+
+def _improve(
+    model: MDP, policy: np.ndarray, worth: _Worth, rest: np.ndarray, discount: float
+) -> None:
+    """Sweep on from a policy's values, and change its actions for any that surely gain."""
+    values, least, rows = worth.values, worth.least, np.arange(len(policy))
+    for sweep in range(SWEEPS):
+        table = np.column_stack([backup(model, values, discount), rest])
+        best, values = row_max(table), table[rows, policy]
+        gain = best - values
+        better = np.flatnonzero(gain > np.maximum(least[rows, policy], IMPROVEMENT * np.abs(best)))
+        choice = table[better].argmax(1)
+        sure = gain[better] > least[better, choice]
+        if not sure.any() and not sweep:
+            return
+        policy[better[sure]], values[better[sure]] = choice[sure], best[better[sure]]
 
 
 def _collecting(
-    model: MDP, first: np.ndarray, policy: np.ndarray, free: np.ndarray, exact: np.ndarray
+    model: MDP, first: np.ndarray, policy: np.ndarray, free: np.ndarray, worth: _Worth
 ) -> np.ndarray:
     """The `first` of tied actions at discount 1, unless they would not earn what `policy` does."""
     resting, chain = policy == len(model.actions), _chain(model, first)
@@ -100,14 +132,14 @@ def _collecting(
         return first
     # Or for so long that losses too small to break a tie would add up.
     with contextlib.suppress(TooLong):
-        if (exact - chains.values(_chain(model, first), 1)).max() <= SHORT * np.abs(exact).max():
+        short = worth.values - chains.values(_chain(model, first), 1)
+        if (short <= LOSSES * worth.least[:, -1]).all():
             return first
     return policy
 
 
 def _optimise(model: MDP, discount: float) -> Optimum:
     states, actions = model.available.shape
-    rows = np.arange(states)
     # At discount 1, to stay for ever among actions that pay nothing is as good as an end.
     free = np.zeros((states, actions), bool)
     if discount == 1:
@@ -131,23 +163,18 @@ def _optimise(model: MDP, discount: float) -> Optimum:
             policy[looping] = ending[looping]  # rounding made a tie look like a gain
             chain = _chain(model, policy)
         ending = policy.copy()
-        exact, too_long = _evaluated(chain, discount)
-        values, least = exact, IMPROVEMENT * np.abs(exact).max()
-        for sweep in range(SWEEPS):
-            table = np.column_stack([backup(model, values, discount), rest])
-            better = np.flatnonzero(row_max(table) > table[rows, policy] + least)
-            if not len(better) and not sweep:
-                break
-            policy[better] = table[better].argmax(1)
-            values = table[rows, policy]
-    if too_long:
-        raise NoOptimum(too_long)
+        worth = _worth(model, chain, discount)
+        _improve(model, policy, worth, rest, discount)
+    if worth.too_long:
+        raise NoOptimum(worth.too_long)
 
-    table = backup(model, exact, discount)
-    first = (table >= row_max(table)[:, None] - least).argmax(1)
+    table = backup(model, worth.values, discount)
+    best = np.arange(states), table.argmax(1)
+    least = np.maximum(worth.least[:, :actions], worth.least[best][:, None])
+    first = (table >= table[best][:, None] - least).argmax(1)
     if discount == 1:
-        first = _collecting(model, first, ending, free, exact)
-    return Optimum(exact + 0.0, first, table)
+        first = _collecting(model, first, ending, free, worth)
+    return Optimum(worth.values + 0.0, first, table)
 
 
 def optimum(model: MDP, discount: float) -> Optimum:

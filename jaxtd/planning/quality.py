@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxtd.models import MDP
 from jaxtd.planning import policies
-from jaxtd.planning.bellman import row_max
+from jaxtd.planning.bellman import dynamics, row_max
 from jaxtd.planning.optimal import NoOptimum, best_within, optimum
 from jaxtd.planning.policies import chunks
 
@@ -25,7 +25,10 @@ def _best(model: MDP, discount: float, horizon: float) -> tuple[float, float]:
         if horizon == np.inf
         else best_within(model, discount, int(horizon))
     )
-    return model.start @ values, 1e-12 * np.abs(values).max()
+    # A vast value elsewhere must not hide what matters beside the start's, or beside a reward.
+    sizes, paid = np.abs(values), np.abs(dynamics(model).reward)
+    telling = max(model.start @ sizes, paid.min(initial=np.inf, where=paid > 0))
+    return model.start @ values, min(1e-12 * sizes.max(), 1e-9 * telling)
 
 
 def regrets(

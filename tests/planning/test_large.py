@@ -104,8 +104,8 @@ def test_a_far_goal_is_found_in_one_round_and_a_trap_keeps_to_its_actions(monkey
             return [(1, state, -2)] if action else []
         return [(1, max(state + 2 * action - 1, 0), 1.0 * (state == 999 and action == 1))]
 
-    rounds = []
-    monkeypatch.setattr(optimal, "solve", lambda *x: rounds.append(1) or linear.solve(*x))
+    rounds, solve = [], linear.solve_with_sizes
+    monkeypatch.setattr(optimal, "solve_with_sizes", lambda *x: rounds.append(1) or solve(*x))
     model = td.MDP.from_function(corridor, 1002, 2, start=0, terminal=1000, discount=0.99)
     expected = [*0.99 ** np.arange(1000)[::-1], 0, -200]
     np.testing.assert_allclose(td.solve_MDP(model).policy.V, expected, rtol=1e-12)

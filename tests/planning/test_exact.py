@@ -123,3 +123,26 @@ def test_value_error_leaves_out_unreachable_states():
 
 def test_the_optimum_has_no_regret(cliff):
     assert td.regret(td.solve_MDP(cliff)) == td.value_error(td.solve_MDP(cliff)) == 0
+
+
+def test_rounding_in_a_free_loop_does_not_end_the_search():
+    moves = {
+        ("a", "leave"): [(0.1, "a", 0), (0.9, "end", 0.3)],
+        ("a", "loop"): [(0.1, "a", 0), (0.9, "b", 0)],
+        ("b", "leave"): [(1, "a", 0)],
+        ("b", "loop"): [(0.1, "a", 0), (0.9, "b", 0)],
+    }
+    np.testing.assert_allclose(td.solve_MDP(model_of(moves)).policy.V, [0.3, 0.3, 0])
+
+
+def test_among_free_loops_no_action_beats_the_optimum_and_its_policy_earns_it():
+    for seed in range(100):
+        random = np.random.default_rng(seed)
+        onward, ends = random.integers(3, size=(3, 3, 2)), random.random((3, 3, 2)) < 0.1
+        prizes = ends * random.choice([1, 0.7, 0.3, 0.1, -1], ends.shape)
+        chances = np.broadcast_to([0.1, 0.9], ends.shape)
+        model = td.MDP.from_outcomes(onward, chances, prizes, ends=ends, start=0)
+        values = (exact := td.solve_MDP(model)).policy.V.to_numpy()
+        ahead = (chances * np.where(ends, prizes, values[onward])).sum(2)
+        np.testing.assert_allclose(ahead.max(1), values, atol=1e-11)
+        np.testing.assert_allclose(td.policy_evaluation(model, exact), values, atol=1e-9)

@@ -132,8 +132,8 @@ def _collecting(
         return first
     # Or for so long that losses too small to break a tie would add up.
     with contextlib.suppress(TooLong):
-        short = worth.values - chains.values(_chain(model, first), 1)
-        if (short <= LOSSES * worth.least[:, -1]).all():
+        off = np.abs(worth.values - chains.values(_chain(model, first), 1))
+        if (off <= LOSSES * worth.least[:, -1]).all():
             return first
     return policy
 

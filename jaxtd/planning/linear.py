@@ -15,7 +15,7 @@ RESIDUAL = 1e-13  # relative to the largest value
 GAIN, PASSES = 1e-2, 8  # each pass must shrink the residual so much; together they reach RESIDUAL
 # Rounding grows with the expected moves to an exit. These are the most that each way is trusted
 # for; iteration gets more, since on its chains elimination may fill in.
-FACTORISED, ITERATED = 1e6, 1e10
+FACTORISED, ITERATED = 1e7, 1e10
 
 
 class TooLong(ValueError):

@@ -74,13 +74,10 @@ def value_errors(
     model: MDP, values: np.ndarray, discount: np.ndarray, strict: bool = True
 ) -> np.ndarray:
     """Each run's RMS error in `max Q` over reachable, non-terminal states, or NaN if not finite."""
-    found, (distinct, which) = np.empty(len(values)), np.unique(discount, return_inverse=True)
-    exact = np.array(
-        [
-            optimum(model, x).values if strict else optimal_values(model, x)
-            for x in distinct.tolist()
-        ]
-    ).reshape(-1, len(model.states))
+    distinct, which = np.unique(discount, return_inverse=True)
+    found, exact = np.empty(len(values)), np.empty((len(distinct), len(model.states)))
+    for row, gamma in enumerate(distinct.tolist()):
+        exact[row] = optimum(model, gamma).values if strict else optimal_values(model, gamma)
     for part in chunks(len(values), model.available.size):
         errors = (row_max(values[part]) - exact[which[part]])[:, model.reachable]
         errors = np.sqrt((np.ascontiguousarray(errors) ** 2).mean(1))

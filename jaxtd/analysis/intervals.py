@@ -1,5 +1,6 @@
 """Intervals over seeds. Missing runs are left out by the caller, so a NaN here spreads."""
 
+import bisect
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,7 @@ def _student(values: np.ndarray, level: float) -> np.ndarray:
 def _tolerance(values: np.ndarray, level: float) -> np.ndarray:
     """Wilks's interval between order statistics, which assumes nothing of the distribution."""
     count = len(values)
-    inside = np.searchsorted(special.bdtr(np.arange(count + 1), count, COVERED), level)
+    inside = bisect.bisect_left(range(count), level, key=lambda k: special.bdtr(k, count, COVERED))
     rank = (count - inside) // 2
     if rank == 0:
         return np.full((2, values.shape[1]), np.nan)

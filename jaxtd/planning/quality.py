@@ -18,6 +18,12 @@ def _usable(model: MDP, values: np.ndarray) -> np.ndarray:
     return (np.isfinite(values) | ~model.available).all((1, 2))
 
 
+def _least_reward(model: MDP) -> float:
+    """The smallest size of an expected reward that is not 0."""
+    paid = np.abs(dynamics(model).reward)
+    return paid.min(initial=np.inf, where=paid > 0)
+
+
 def _best(model: MDP, discount: float, horizon: float) -> tuple[float, float]:
     """The best return from the start, and the least shortfall that is more than rounding."""
     values = (
@@ -26,8 +32,8 @@ def _best(model: MDP, discount: float, horizon: float) -> tuple[float, float]:
         else best_within(model, discount, int(horizon))
     )
     # A vast value elsewhere must not hide what matters beside the start's, or beside a reward.
-    sizes, paid = np.abs(values), np.abs(dynamics(model).reward)
-    telling = max(model.start @ sizes, paid.min(initial=np.inf, where=paid > 0))
+    sizes = np.abs(values)
+    telling = max(model.start @ sizes, model.cached("least reward", lambda: _least_reward(model)))
     return model.start @ values, min(1e-12 * sizes.max(), 1e-9 * telling)
 
 

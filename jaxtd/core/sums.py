@@ -4,6 +4,7 @@ n-step returns are such sums of rewards, and what a trace has earned is such a s
 As in Wiering and Schmidhuber (1998), each is the difference between a running sum now and at a
 mark, over the weight at the mark. That division magnifies rounding, so the running sum is kept
 in two floats, and starts again, as a new epoch, when the weight has used up the second one.
+What lies a whole epoch further on is dropped.
 """
 
 from typing import Any, NamedTuple
@@ -16,7 +17,6 @@ from jaxtd.core.access import once, rounded
 from jaxtd.core.table import Table
 
 FIRST_EPOCH = 2
-FADED = 2.0**-24  # a weight that ends an epoch; what lies a whole epoch further on is dropped
 
 
 class Sums(NamedTuple):
@@ -77,5 +77,5 @@ class Sums(NamedTuple):
         following = jnp.where(self.epoch == slots, 1, self.epoch + 1)
         going = high, low, weight, self.epoch, self.last_high, last_low, *self[-2:]
         begun: tuple[Any, ...] = 0, 0, 1, following, high, low, weight, self.epoch
-        faded = weight < FADED
+        faded = weight < jnp.finfo(weight.dtype).epsneg
         return Sums(*(jnp.where(faded, *pair) for pair in zip(begun, going, strict=True))), faded

@@ -45,8 +45,8 @@ def epsilon(t):
     return max(0.9 * math.exp(-0.05 * (t - 1)), 0.2)
 
 
-def compare(model, agent, rule, steps, seed, initial=0.0, tolerance=2e-5):
-    task = model.task()
+def compare(model, agent, rule, steps, seed, initial=0.0, tolerance=2e-5, dtype="float32"):
+    task = model.task(dtype=dtype)
     start = core.init(task, agent, jax.random.key(seed), initial)
     run, trajectory = run_steps(task, agent, start, steps)
     first = np.where(model.available, initial, -np.inf)
@@ -81,6 +81,18 @@ def test_method_follows_its_rule(method, rule):
 def test_states_left_for_a_long_time_get_all_that_they_earned(method, rule):
     model = generated(1, states=300, outcomes=2, ending=0, discount=0.9, horizon=2000)
     compare(model, core.Agent(method, ALPHA, EPSILON), rule, 12_000, seed=0)
+
+
+@pytest.mark.parametrize(
+    ("method", "rule"),
+    [(core.SarsaLambda(0.5), {"lambda_": 0.5}), (core.NStepSarsa(100), {"n_step": 100})],
+    ids=str,
+)
+def test_float64_drops_nothing_that_it_could_hold(method, rule):
+    model = generated(1, states=30, outcomes=2, ending=0, discount=0.5, horizon=500)
+    with jax.enable_x64():
+        agent = core.Agent(method, ALPHA, EPSILON)
+        compare(model, agent, rule, 2000, seed=0, tolerance=1e-13, dtype="float64")
 
 
 @pytest.mark.parametrize(("actions", "outcomes"), [(2, 1), (17, 2), (40, 9)])

@@ -12,14 +12,14 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 import pandas as pd
 
+from jaxtd.models import numerals
 from jaxtd.models.labels import as_labels
 from jaxtd.models.outcomes import Listed, OutcomeError, Outcomes
 from jaxtd.models.source import Source
 from jaxtd.text import FORMULA, read_text, write_csv
 
 Model = TypeVar("Model")
-LABELS = ("state", "action", "next_state")
-REQUIRED = (*LABELS, "probability", "reward")
+REQUIRED = ("state", "action", "next_state", "probability", "reward")
 COLUMNS = (*REQUIRED, "terminal", "noise")
 TRUE, FALSE = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0", "")
 HEADER_WITHIN = 20  # lines; titles and comments may come first
@@ -47,7 +47,7 @@ def _find_header(text: str, name: str) -> tuple[int, str]:
 
 
 def _read_file(path: str | os.PathLike[str]) -> tuple[pd.DataFrame, bool]:
-    """A file's cells as text, indexed by line, and whether a comma can be a decimal mark."""
+    """A file's cells as text, indexed by line, and whether a point may group thousands."""
     text = read_text(path)
     header, separator = _find_header(text, str(path))
     # Blank lines stand in for any title, which keeps line numbers and hides its quotes.
@@ -58,7 +58,7 @@ def _read_file(path: str | os.PathLike[str]) -> tuple[pd.DataFrame, bool]:
             sep=separator,
             header=None,
             skiprows=header,
-            dtype=str,
+            dtype=object,
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
@@ -66,8 +66,8 @@ def _read_file(path: str | os.PathLike[str]) -> tuple[pd.DataFrame, bool]:
     except pd.errors.ParserError as error:
         reason = str(error).split("error: ")[-1].strip()
         raise ValueError(f"{path}: {reason}. Quote any cell that holds {separator!r}.") from None
-    cells.index += header + 1
-    cells = cells.apply(lambda column: column.str.strip())
+    stripped = np.frompyfunc(str.strip, 1, 1)(cells.to_numpy())
+    cells = pd.DataFrame(stripped, cells.index + header + 1, dtype=object)
     frame = cells.iloc[1:].set_axis(cells.iloc[0], axis=1)
     return frame, separator != ","
 
@@ -85,7 +85,10 @@ class _Table:
                     f"The column {name!r} is {fault}; the header is {list(frame.columns)}."
                 )
         frame = frame.set_axis(names, axis=1).loc[:, [name is not None for name in names]]
-        self.frame = frame[~(frame.isna() | (frame == "")).all(axis=1)]
+        blank = np.ones(len(frame), bool)
+        for _, column in frame.items():
+            blank[blank] = column[blank].isna() | (column[blank] == "")
+        self.frame = frame[~blank]
         if self.frame.empty:
             raise ValueError("The model is empty: the table has no rows.")
 
@@ -98,81 +101,49 @@ class _Table:
             state, action, cell = self.frame[["state", "action", name]].iloc[entry].tolist()
             self.fail(entry, f"{name} {cell!r} {fault} (state {state!r}, action {action!r}).")
 
-    def labels(self, name: str, guarded: bool) -> pd.Series:
-        column = self.frame[name]
-        self.refuse(name, column.isna() | (column == ""), "is empty")
-        return column.str.replace(f"^'(?={FORMULA})", "", regex=True) if guarded else column
+    def labels(self, *names: str, guarded: bool) -> tuple[np.ndarray, list[Any]]:
+        """Codes for these columns end to end, and the distinct labels in order of appearance."""
+        codes, spellings = pd.factorize(pd.concat([self.frame[name] for name in names]))
+        empty = np.append(spellings == "", True)[codes]  # a missing cell's code is -1
+        for name, cells in zip(names, np.split(empty, len(names)), strict=True):
+            self.refuse(name, cells, "is empty")
+        if guarded:
+            spellings = spellings.str.replace(f"^'(?={FORMULA})", "", regex=True)
+        # An accent is the same whether typed as one character or two.
+        plain = [
+            unicodedata.normalize("NFC", x) if isinstance(x, str) else x for x in spellings.tolist()
+        ]
+        merged = pd.factorize(pd.Index(plain, tupleize_cols=False))[0]
+        return merged[codes], spellings[np.unique(merged, return_index=True)[1]].tolist()
 
-    def numbers(self, decimal_commas: bool) -> dict[str, np.ndarray]:
-        values: dict[str, Any] = {
-            x: self.frame[x] for x in ("probability", "reward", "noise") if x in self.frame
+    def _distinct(self, name: str) -> tuple[np.ndarray, list[str]]:
+        """Codes and texts, so that a cell is read once however often it comes."""
+        codes, cells = pd.factorize(self.frame[name], use_na_sentinel=False)
+        return codes, list(map(str, cells.astype(object).fillna("").tolist()))
+
+    def numbers(self, may_group: bool) -> dict[str, np.ndarray]:
+        names = [name for name in ("probability", "reward", "noise") if name in self.frame]
+        codes, texts = {}, {}
+        for name in names:
+            if not pd.api.types.is_numeric_dtype(self.frame[name]):
+                codes[name], texts[name] = self._distinct(name)
+        if "noise" in texts:
+            texts["noise"] = [cell or "0" for cell in texts["noise"]]
+        read = numerals.read(
+            texts, may_group, lambda name, bad, fault: self.refuse(name, bad[codes[name]], fault)
+        )
+        return {
+            name: read[name][codes[name]] if name in read else np.asarray(self.frame[name], float)
+            for name in names
         }
-        texts = {
-            name: _ungrouped(column.fillna("").astype(str))
-            for name, column in values.items()
-            if not pd.api.types.is_numeric_dtype(column)
-        }
-        commas = {name: text.str.contains(",", regex=False) for name, text in texts.items()}
-        if any(x.any() for x in commas.values()):
-            # One such as 0,8 shows that commas are decimal marks; 1,000 alone does not.
-            grouped = r"[+-]?[1-9]\d{0,2}(,\d{3})+"
-            proven = any(
-                (commas[x] & ~text.str.fullmatch(grouped)).any() for x, text in texts.items()
-            )
-            for name, text in texts.items():
-                if not proven:
-                    self.refuse(name, commas[name], "is ambiguous; write it without the comma")
-                self.refuse(
-                    name, text.str.contains(".", regex=False), "has a point among decimal commas"
-                )
-                texts[name] = text.str.replace(",", ".")
-        elif decimal_commas:
-            grouped = r"[+-]?[1-9]\d{0,2}\.\d{3}"
-            points = {name: text.str.contains(".", regex=False) for name, text in texts.items()}
-            if not any(
-                (points[x] & ~text.str.fullmatch(grouped)).any() for x, text in texts.items()
-            ):
-                self.refuse(
-                    "reward", points["reward"], "is ambiguous; drop the point or add a decimal"
-                )
-        for name, text in texts.items():
-            codes, distinct = pd.factorize(text.mask(text == "", "0") if name == "noise" else text)
-            values[name] = np.array([_parse_number(cell) for cell in distinct])[codes]
-            self.refuse(name, np.isnan(values[name]), "is not a number")
-        return {name: np.asarray(column, float) for name, column in values.items()}
 
     def flags(self) -> np.ndarray | None:
         if "terminal" not in self.frame:
             return None
-        text = self.frame["terminal"].astype(object).fillna("").astype(str).str.lower()
-        self.refuse("terminal", ~text.isin(TRUE + FALSE), "is neither true nor false")
-        return text.isin(TRUE).to_numpy()
-
-
-def _ungrouped(text: pd.Series) -> pd.Series:
-    """Drop thousands separators where nothing else could be meant, as in 1,200.5 and 1 200."""
-    text = text.str.replace("\N{MINUS SIGN}", "-")
-    for mark, rest in ((",", r"\.\d+"), (".", r",\d+"), (" '\u00a0\u202f", r"(?:[.,]\d+)?")):
-        grouped = text.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+{rest}")
-        text = text.mask(grouped, text[grouped].str.replace(f"[{mark}]", "", regex=True))
-    return text
-
-
-def _factorize(labels: pd.Series) -> tuple[np.ndarray, list[Any]]:
-    """Codes and distinct labels. An accent is the same whether typed as one character or two."""
-    codes, spellings = pd.factorize(labels)
-    plain = [unicodedata.normalize("NFC", x) if isinstance(x, str) else x for x in spellings]
-    merged = pd.factorize(pd.Index(plain, tupleize_cols=False))[0]
-    return merged[codes], spellings[np.unique(merged, return_index=True)[1]].tolist()
-
-
-def _parse_number(cell: str) -> float:
-    """A number, a fraction such as 1/3 or a percentage; NaN for anything else."""
-    above, _, below = re.sub("%$", "/100", cell).partition("/")
-    try:
-        return float(above) / float(below if "/" in cell or below else 1)
-    except (ValueError, ZeroDivisionError):
-        return np.nan
+        codes, cells = self._distinct("terminal")
+        text = np.strings.lower(cells)
+        self.refuse("terminal", ~np.isin(text, TRUE + FALSE)[codes], "is neither true nor false")
+        return np.isin(text, TRUE)[codes]
 
 
 def named(source: Any) -> dict[str, Any]:
@@ -185,13 +156,12 @@ def read(source: Any, build: Callable[[Source], Model]) -> Model:
     is_file = isinstance(source, str | os.PathLike)
     if not is_file and not isinstance(source, pd.DataFrame):
         raise TypeError(f"source must be a path or a DataFrame, not {type(source).__name__}.")
-    frame, decimal_commas = _read_file(source) if is_file else (source, False)
+    frame, may_group = _read_file(source) if is_file else (source, False)
     table = _Table(frame, f"{source}, line" if is_file else "Row")
-    state, action, next_state = (table.labels(name, is_file) for name in LABELS)
-    numbers, ends = table.numbers(decimal_commas), table.flags()
+    codes, states = table.labels("state", "next_state", guarded=is_file)
+    action_codes, actions = table.labels("action", guarded=is_file)
+    numbers, ends = table.numbers(may_group), table.flags()
 
-    codes, states = _factorize(pd.concat([state, next_state]))
-    action_codes, actions = _factorize(action)
     state_codes, next_codes = np.split(codes, 2)
     pair = state_codes * len(actions) + action_codes
     listed = Listed(

@@ -66,6 +66,9 @@ def test_a_table_saved_another_way_is_the_same_model(file, text):
         (TABLE.replace("wait", ""), "line 4: action '' is empty"),
         (TABLE.replace("0.5\n", "0,5\n"), "line 5"),
         ("state;action;next_state;probability;reward\na;b;c;1;1,000", "line 2.*ambiguous"),
+        ("state;action;next_state;probability;reward\na;b;c;1;1.000", "line 2.*ambiguous"),
+        ("state;action;next_state;probability;reward;noise\na;b;c;1;1;1.500", "noise.*ambiguous"),
+        ("state;action;next_state;probability;reward\na;b;c;1,0;1.5", "line 2.*a point among"),
         (TABLE.replace("reward", "cost"), "'reward' is missing"),
         (TABLE.split("\n")[0], "empty"),
         ("", "no header"),
@@ -76,10 +79,25 @@ def test_a_bad_table_names_the_line(file, text, message):
         td.MDP.from_table(file(text))
 
 
-@pytest.mark.parametrize("number", ["1,200.5", "1.200,5", "1\u00a0200,5", "1'200.5"])
-def test_thousands_separators_that_can_mean_only_one_thing(file, number):
+@pytest.mark.parametrize(
+    ("number", "value"),
+    [
+        *((x, 1200.5) for x in ("1,200.5", "1.200,5", "1\u00a0200,5", "1'200.5")),
+        *((x, -1e6) for x in ("-1,000,000", "-1.000.000", "\u22121 000 000", "-1.000.000,000")),
+    ],
+)
+def test_thousands_separators_that_can_mean_only_one_thing(file, number, value):
     text = f"state;action;next_state;probability;reward\na;b;c;1;{number}"
-    assert td.MDP.from_table(file(text)).to_table().reward[0] == 1200.5
+    assert td.MDP.from_table(file(text)).to_table().reward[0] == value
+
+
+@pytest.mark.parametrize("kind", [object, "string", "category"])
+def test_a_frame_of_text_with_gaps(kind):
+    rows = [["a", "go", "b", "1/4", "2,5", None, "yes"], ["a", "go", "a", "75%", "-1", "3", None]]
+    columns = ["state", "action", "next_state", "probability", "reward", "noise", "terminal"]
+    outcomes = td.MDP.from_table(pd.DataFrame(rows, columns=columns).astype(kind)).outcomes
+    found = outcomes.probability, outcomes.reward, outcomes.noise, outcomes.ends
+    assert [x[:2].tolist() for x in found] == [[0.25, 0.75], [2.5, -1], [0, 3], [True, False]]
 
 
 def test_another_encoding_is_refused(file):

@@ -1,5 +1,7 @@
 """Pack ragged outcome lists into the rows that `core.task.OutcomeTable` samples from."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -11,7 +13,7 @@ CERTAIN = Row(codes=(3,), rewards=(0,), edges=())
 ONE_REWARD = Row(codes=(1, 3), rewards=(0, 0), edges=(2,))  # where only the start is random
 TWO = Row(codes=(0, 1), rewards=(2, 3), edges=(7,))
 THREE = Row(codes=(0, 1, 2), rewards=(3, 4, 5), edges=(6, 7))  # as in a slippery gridworld
-CHUNK = 2**19  # outcomes packed at a time, to bound temporaries
+CHUNK, THREADS = 2**17, 4  # outcomes packed at a time by each thread, to bound temporaries
 
 
 def alias_tables(shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -68,20 +70,26 @@ def _fill(
     lists: Outcomes, firsts: np.ndarray, rows: np.ndarray, words: np.ndarray, row: Row
 ) -> None:
     sizes, slots = np.diff(lists.offsets), len(row.codes)
+
+    def fill(which: np.ndarray) -> None:
+        count = rows[which[0]]
+        entries, edges = _rows(lists, which, count, slots)
+        at = firsts[which, None] + np.arange(count)
+        block = np.zeros((*at.shape, row.width), words.dtype)
+        floats = block.view(f"f{words.itemsize}")
+        block[..., row.codes] = 2 * lists.next_state[entries] + lists.ends[entries]
+        floats[..., row.rewards], floats[..., row.edges] = lists.reward[entries], edges
+        if lists.noise is not None:
+            floats[..., row.noise] = lists.noise[entries]
+        words[at] = block
+
+    parts = []
     for count in np.unique(rows).tolist():
         matching = np.flatnonzero((rows == count) & (sizes > 0))
         step = max(CHUNK // (count * slots), 1)
-        for begin in range(0, len(matching), step):
-            which = matching[begin : begin + step]
-            entries, edges = _rows(lists, which, count, slots)
-            at = firsts[which, None] + np.arange(count)
-            block = np.zeros((*at.shape, row.width), words.dtype)
-            floats = block.view(f"f{words.itemsize}")
-            block[..., row.codes] = 2 * lists.next_state[entries] + lists.ends[entries]
-            floats[..., row.rewards], floats[..., row.edges] = lists.reward[entries], edges
-            if lists.noise is not None:
-                floats[..., row.noise] = lists.noise[entries]
-            words[at] = block
+        parts += [matching[begin : begin + step] for begin in range(0, len(matching), step)]
+    with ThreadPoolExecutor(THREADS) as threads:
+        list(threads.map(fill, parts))
 
 
 def pack(

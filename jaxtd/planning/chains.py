@@ -5,7 +5,7 @@ from scipy.sparse import csgraph
 
 from jaxtd.models.graph import reached
 from jaxtd.planning.bellman import Dynamics
-from jaxtd.planning.linear import attempt, solve
+from jaxtd.planning.linear import Inverse, Solver
 from jaxtd.planning.system import System
 
 WATCHED = 1e5  # steps over which visits are counted to find an anchor
@@ -25,7 +25,7 @@ def _anchors(system: System, labels: np.ndarray) -> np.ndarray:
     """A state of each closed class that is often visited, so that returns to it are soon."""
     fading = system._replace(exits=np.full(len(labels), 1 / WATCHED))
     starts = np.random.default_rng(0).random((len(labels), 1))  # equal ones break iteration down
-    visits = attempt(fading.matrix().T.tocsr(), starts)[0][:, 0]
+    visits = Inverse(fading.matrix().T.tocsr())(starts)[:, 0]
     order = np.argsort(-visits, kind="stable")
     return order[np.unique(labels[order], return_index=True)[1]]
 
@@ -39,18 +39,18 @@ def _recurrent(
     labels = np.unique(labels, return_inverse=True)[1]
     anchors, rest = _anchors(system, labels), np.ones(len(labels), bool)
     rest[anchors] = False
-    inner, away = system.within(rest), system.moves[anchors][:, rest]
+    inner, away = Solver(system.within(rest)), system.moves[anchors][:, rest]
 
     def means(*values: np.ndarray) -> np.ndarray:
         """Each one's total between visits to the anchor, over the steps between them."""
         columns = np.column_stack([*values, np.ones(len(labels))])
-        *totals, steps = (columns[anchors] + away @ solve(inner, columns[rest]))[labels].T
+        *totals, steps = (columns[anchors] + away @ inner(columns[rest]))[labels].T
         return np.array(totals) / steps
 
     gain, size = means(reward, np.abs(reward))
     gain[np.abs(gain) <= 1e-11 * size] = 0
     bias = np.zeros(len(labels))
-    bias[rest] = solve(inner, (reward - gain)[rest])
+    bias[rest] = inner((reward - gain)[rest])
     return gain, bias - means(bias)[0]
 
 
@@ -63,20 +63,20 @@ def values(chain: Dynamics, discount: float) -> np.ndarray:
     labels = closed_classes(chain) if discount == 1 else np.full(len(chain.reward), -1)
     closed = labels >= 0
     if not closed.any():
-        return solve(system, chain.reward)
+        return Solver(system)(chain.reward)
 
     gain, total = np.zeros(len(closed)), np.zeros(len(closed))
     gain[closed], total[closed] = _recurrent(
         system.within(closed), chain.reward[closed], labels[closed]
     )
-    passing, outer = system.within(~closed), chain.onward[~closed]
+    passing, outer = Solver(system.within(~closed)), chain.onward[~closed]
     heads, tails = chain.onward.nonzero()
     earns, pays = reached(tails, heads, gain > 0), reached(tails, heads, gain < 0)
     if (earns & pays).any():
         # Where both can happen, the expected reward per step decides.
-        gain[~closed], size = solve(passing, outer @ gain), np.abs(gain)
-        size[~closed] = solve(passing, outer @ size)
+        gain[~closed], size = passing(outer @ gain), np.abs(gain)
+        size[~closed] = passing(outer @ size)
         gain[np.abs(gain) <= 1e-11 * size] = 0
         earns, pays = earns & ~(pays & (gain <= 0)), pays & ~(earns & (gain >= 0))
-    total[~closed] = solve(passing, (chain.reward - gain)[~closed] + outer @ total)
+    total[~closed] = passing((chain.reward - gain)[~closed] + outer @ total)
     return np.where(earns, np.inf, np.where(pays, -np.inf, total))

@@ -1,6 +1,8 @@
 """Solve a chain's system in the fastest way that is accurate for it."""
 
 import contextlib
+import functools
+from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
@@ -11,11 +13,13 @@ from jaxtd.planning.system import System
 
 DIRECT = 1000  # states up to which a factorisation is cheap whatever the graph
 NARROW = 128  # a bandwidth at which it costs as much as a few hundred iterations
+FLAT = 8  # the most that a plane grid's squared bandwidth is, over its states
 RESIDUAL = 1e-13  # relative to the largest value
 GAIN, PASSES = 1e-2, 8  # each pass must shrink the residual so much; together they reach RESIDUAL
 # Rounding grows with the expected moves to an exit. These are the most that each way is trusted
 # for; iteration gets more, since on its chains elimination may fill in.
 FACTORISED, ITERATED = 1e7, 1e10
+Direct = Callable[[np.ndarray], np.ndarray]
 
 
 class TooLong(ValueError):
@@ -27,14 +31,14 @@ class _Stalled(Exception):
 
 
 def _stays_sparse(matrix: sparse.csr_array) -> bool:
-    """Whether a factorisation is sure to be cheap: the chain is deterministic, or a narrow band."""
+    """Whether a factorisation will be cheap: the chain is deterministic, a band or a plane."""
     tails, heads = matrix.nonzero()
     if (most := np.bincount(tails).max()) <= 2:
         return True
     if max(most, np.bincount(heads).max()) > 2 * NARROW:  # and such a hub is slow to order
         return False
     place = np.argsort(csgraph.reverse_cuthill_mckee(matrix))
-    return np.abs(place[tails] - place[heads]).max() <= NARROW
+    return np.abs(place[tails] - place[heads]).max() <= max(NARROW, (FLAT * len(place)) ** 0.5)
 
 
 def _correction(matrix: sparse.csr_array, residual: np.ndarray) -> np.ndarray:
@@ -48,58 +52,109 @@ def _correction(matrix: sparse.csr_array, residual: np.ndarray) -> np.ndarray:
     raise _Stalled
 
 
-def _iterated(matrix: sparse.csr_array, known: np.ndarray) -> np.ndarray:
+def _iterated(matrix: sparse.csr_array, known: np.ndarray, enough: float) -> np.ndarray:
     found = np.zeros_like(known)
     for _ in range(PASSES):
         residual = known - matrix @ found
         size = np.abs(residual).max()
-        if size <= RESIDUAL * np.abs(found).max():
+        if size <= max(enough, RESIDUAL * np.abs(found).max()):
             return found
         found += _correction(matrix, residual / size) * size
     raise _Stalled
 
 
-def attempt(matrix: sparse.csr_array, known: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Solve for (states, columns) numbers, and say whether that was by iteration."""
-    if len(known) > DIRECT and not _stays_sparse(matrix):
-        with contextlib.suppress(_Stalled):
-            return np.column_stack([_iterated(matrix, column) for column in known.T]), True
+def _substitution(matrix: sparse.csr_array) -> Direct | None:
+    """A solver for a chain that comes back to no state that it has left."""
+    count, labels = csgraph.connected_components(matrix, connection="strong")
+    if (
+        count < len(labels)
+        or (labels[matrix.indices] > labels.repeat(np.diff(matrix.indptr))).any()
+    ):
+        return None
+    order = np.argsort(labels)
+    lower = matrix[order][:, order]
+    return lambda known: linalg.spsolve_triangular(lower, known[order])[labels]
+
+
+def _factorisation(matrix: sparse.csr_array) -> Direct:
     # The diagonal dominates. To swap rows would only spread large values' rounding to small ones.
-    return linalg.splu(matrix.tocsc(), diag_pivot_thresh=0).solve(known), False
+    # SuperLU's own supernodes and panels suit denser matrices, and take up to four times as long.
+    return linalg.splu(matrix.tocsc(), diag_pivot_thresh=0, relax=1, panel_size=4).solve
 
 
-def _solve(system: System, known: np.ndarray) -> tuple[np.ndarray, bool]:
-    """An `attempt` whose result can be trusted."""
-    if not known.any():
-        return np.zeros_like(known), False
-    if (FACTORISED * system.exits >= system.leaving).all():
-        return attempt(system.matrix(), known)
-    # With each row scaled to one move, a last column of ones counts the moves.
-    scale = sparse.diags_array(1 / system.leaving)
-    with contextlib.suppress(RuntimeError):  # rounding has made the matrix singular
-        matrix = (scale @ system.matrix()).tocsr()
-        found, iterated = attempt(matrix, np.column_stack([scale @ known, np.ones(len(known))]))
-        if np.abs(found[:, -1]).max() <= (ITERATED if iterated else FACTORISED):
-            return found[:, :-1], iterated
-    with np.errstate(all="ignore"):
-        found = elimination.solve(system, known)
-    if not np.isfinite(found).all():
-        raise TooLong(
-            "The policy takes so long to end that its values are beyond floating point. "
-            "Use a discount below 1, or a horizon."
-        )
-    return found, False
+class Inverse:
+    """Applies a matrix's inverse to (states, columns) numbers, and keeps any factors."""
+
+    def __init__(self, matrix: sparse.csr_array) -> None:
+        self.matrix, large = matrix, matrix.shape[0] > DIRECT
+        self.direct = _substitution(matrix) if large else None
+        self.iterates = large and not self.direct and not _stays_sparse(matrix)
+
+    def __call__(self, known: np.ndarray, enough: float = 0) -> np.ndarray:
+        """Iteration may stop at a residual that is small `enough`."""
+        if self.iterates:
+            with contextlib.suppress(_Stalled):
+                return np.column_stack([_iterated(self.matrix, x, enough) for x in known.T])
+            self.iterates = False
+        self.direct = self.direct or _factorisation(self.matrix)
+        return self.direct(known)
 
 
-def solve(system: System, known: np.ndarray) -> np.ndarray:
-    """The expected total until an exit of a number for each state, or of a row of them."""
-    return _solve(system, known[:, None] if known.ndim == 1 else known)[0].reshape(known.shape)
+class Solver:
+    """The expected totals until an exit, of any numbers, in one system."""
+
+    def __init__(self, system: System) -> None:
+        self.system, self.leaving = system, system.leaving[:, None]
+
+    @functools.cached_property
+    def _inverse(self) -> Inverse:
+        """With each row scaled to one move."""
+        return Inverse((sparse.diags_array(1 / self.leaving[:, 0]) @ self.system.matrix()).tocsr())
+
+    @functools.cached_property
+    def _most_moves(self) -> float:
+        """A bound on the expected moves to an exit."""
+        with np.errstate(divide="ignore", over="ignore"):
+            if (bound := (self.leaving[:, 0] / self.system.exits).max()) <= FACTORISED:
+                return bound
+        try:
+            return np.abs(self._inverse(np.ones_like(self.leaving), enough=GAIN)).max()
+        except RuntimeError:  # rounding has made the matrix singular
+            return np.inf
+
+    def _trusted(self) -> bool:
+        return self._most_moves <= (ITERATED if self._inverse.iterates else FACTORISED)
+
+    @property
+    def iterates(self) -> bool:
+        """Whether the last totals were found by iteration."""
+        return self._trusted() and self._inverse.iterates
+
+    def _columns(self, known: np.ndarray) -> np.ndarray:
+        if not known.any():
+            return np.zeros_like(known)
+        if self._trusted():
+            found = self._inverse(known / self.leaving)
+            if self._trusted():  # still, though iteration may have stalled
+                return found
+        with np.errstate(all="ignore"):
+            found = elimination.solve(self.system, known)
+        if not np.isfinite(found).all():
+            raise TooLong(
+                "The policy takes so long to end that its values are beyond floating point. "
+                "Use a discount below 1, or a horizon."
+            )
+        return found
+
+    def __call__(self, known: np.ndarray) -> np.ndarray:
+        """The total of a number for each state, or of a row of them."""
+        return self._columns(known[:, None] if known.ndim == 1 else known).reshape(known.shape)
 
 
 def solve_with_sizes(system: System, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each state's total, and the size that its rounding error is in proportion to."""
-    found, iterated = _solve(system, known[:, None])
-    found, sizes = found[:, 0], np.abs(found[:, 0])
-    if iterated:
+    solve = Solver(system)
+    sizes = np.abs(found := solve(known))
+    if known.any() and solve.iterates:
         return found, np.full_like(sizes, sizes.max())
-    return found, solve(system, np.abs(known)) if known.min() < 0 < known.max() else sizes
+    return found, solve(np.abs(known)) if known.min() < 0 < known.max() else sizes

@@ -44,16 +44,20 @@ def _refuse(model: MDP, states: np.ndarray, reason: str) -> NoReturn:
 
 def _closed_subset(model: MDP, allowed: np.ndarray) -> np.ndarray:
     """Of the allowed actions, those that never lead to a state which has none of them left."""
-    allowed, actions = allowed.copy(), allowed.shape[1]
-    into = dynamics(model).onward.T.tocsr()
-    lost = np.flatnonzero(~allowed.any(1))
-    while len(lost):
-        pairs = into[lost].indices
-        pairs = pairs[allowed.ravel()[pairs]]
-        allowed.ravel()[pairs] = False
-        states = np.unique(pairs // actions)
-        lost = states[~allowed[states].any(1)]
-    return allowed
+    pairs, actions = np.flatnonzero(allowed), allowed.shape[1]
+    into, counts = dynamics(model).onward[pairs].T.tocsr(), allowed.sum(1)
+    lost = np.flatnonzero((counts == 0) & (np.diff(into.indptr) > 0)).tolist()
+    # In plain Python: along a corridor NumPy would take a turn, of many calls, for each state.
+    kept, left = bytearray(allowed.tobytes()), counts.tolist()
+    sources, offsets = pairs[into.indices].data, into.indptr.tolist()
+    for state in lost:
+        for pair in sources[offsets[state] : offsets[state + 1]]:
+            if kept[pair]:
+                kept[pair], owner = False, pair // actions
+                left[owner] -= 1
+                if not left[owner]:
+                    lost.append(owner)
+    return np.frombuffer(kept, bool).reshape(allowed.shape)
 
 
 def _ending_policy(model: MDP, may_rest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from jaxtd.models import MDP
 from jaxtd.planning.bellman import Dynamics, dynamics
-from jaxtd.planning.linear import solve
+from jaxtd.planning.linear import Solver
 from jaxtd.planning.system import System
 
 DENSE = 256  # states up to which many chains are solved fastest as dense matrices
@@ -70,12 +70,15 @@ def _geometric(ratio: np.ndarray, terms: np.ndarray) -> np.ndarray:
     return np.divide(-np.expm1(terms * np.log(ratio)), 1 - ratio, out=1.0 * terms, where=ratio < 1)
 
 
-def _stepped(batch: Batch) -> np.ndarray:
-    """Add each step's expected reward, until only the discount changes it or it adds nothing."""
+def _summed(batch: Batch, most: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
+    """Add each step's expected reward, until only the discount changes it or it adds nothing.
+
+    Also gives a mask of the policies that are still waiting after their `most` steps.
+    """
     onward, gain, _, discount, horizon = batch
     total, found, waiting = np.zeros_like(gain), np.empty_like(gain), np.ones(len(gain), bool)
     noise = ROUNDING * np.sqrt(np.diff(onward.indptr)).reshape(gain.shape)
-    lasts = set(np.where(horizon < np.inf, horizon, PATIENCE).astype(int).flat)
+    lasts = set(np.minimum(horizon, most).astype(int).flat)
     for done in range(1, max(lasts) + 1):
         total += gain
         gain, before = (onward @ gain.ravel()).reshape(gain.shape), gain
@@ -88,13 +91,24 @@ def _stepped(batch: Batch) -> np.ndarray:
             ready = waiting & (steady | (whole == total)).all(1)
             found[ready], waiting[ready] = whole[ready], False
         if not waiting.any():
-            return found
+            break
+    return found, waiting
 
-    (moves, exits), size = batch.system(), gain.shape[1]
-    for policy in np.flatnonzero(waiting):
-        own = slice(policy * size, (policy + 1) * size)
-        found[policy] = solve(System(moves[own, own], exits[own]), batch.reward[policy])
+
+def _stepped(batch: Batch) -> np.ndarray:
+    found, waiting = _summed(batch, np.where(batch.horizon < np.inf, np.inf, PATIENCE))
+    if waiting.any():
+        (moves, exits), size = batch.system(), found.shape[1]
+        for policy in np.flatnonzero(waiting):
+            own = slice(policy * size, (policy + 1) * size)
+            found[policy] = Solver(System(moves[own, own], exits[own]))(batch.reward[policy])
     return found
+
+
+def _stepped_or_doubled(batch: Batch) -> np.ndarray:
+    """A dense chain mostly settles in a few steps, which cost less than one product of matrices."""
+    found, waiting = _summed(batch, 2 * CHECKED)
+    return np.where(waiting[:, None], _doubled(batch), found) if waiting.any() else found
 
 
 class Way(NamedTuple):
@@ -113,5 +127,6 @@ def choose(model: MDP, horizon: float) -> Way:
         return Way(_solved if size <= DENSE else _stepped, entries)
     step_cost, doublings = transitions // actions + 2 * size, int(horizon).bit_length()
     if size**3 * doublings < 20 * horizon * step_cost:
-        return Way(_doubled, max(entries, size**2), doublings)
+        way = _doubled if size <= DENSE else _stepped_or_doubled
+        return Way(way, max(entries, size**2), doublings)
     return Way(_stepped, entries, doublings)

@@ -87,7 +87,19 @@ def test_a_sparse_random_chain_is_solved_by_iteration(no_factorisation, discount
 
 
 def test_so_is_one_in_which_a_single_state_pays(no_factorisation):
-    """Layers lead to the last state, which pays once. BiCGSTAB breaks down on that."""
+    """BiCGSTAB breaks down on layers that lead to a last state, which pays and starts again."""
+    layers, width = 10, 400
+    layer = np.arange(layers * width + 1) // width
+    onward = np.random.default_rng(4).integers(width, size=(len(layer), 3))
+    onward = np.minimum(onward + width * (layer[:, None] + 1), layers * width)
+    onward[-1] = 0
+    model = chain(onward, 1 / 3, 1.0 * (layer[:, None] == layers), 0.9)
+    expected = 0.9 ** (layers - layer) / (1 - 0.9 ** (layers + 1))
+    found = td.policy_evaluation(model, np.ones((len(layer), 1)))
+    np.testing.assert_allclose(found, expected, rtol=1e-12)
+
+
+def test_layers_that_lead_to_an_end_need_no_factorisation_either(no_factorisation):
     layers, width = 10, 400
     layer = np.arange(layers * width + 1) // width
     onward = np.random.default_rng(4).integers(width, size=(len(layer), 1, 3))
@@ -96,6 +108,15 @@ def test_so_is_one_in_which_a_single_state_pays(no_factorisation):
     model = td.MDP.from_outcomes(onward, 1 / 3, 1.0 * last, ends=last, start=0, discount=0.9)
     found = td.policy_evaluation(model, np.ones((len(layer), 1)))
     np.testing.assert_allclose(found, 0.9 ** (layers - layer), rtol=1e-12)
+
+
+def test_and_so_is_one_that_never_ends_at_discount_one(no_factorisation):
+    random, states = np.random.default_rng(5), np.arange(3000)
+    onward = np.column_stack([np.roll(states, 1), random.permutation(states)])
+    potential = random.normal(size=len(states))  # and every state is visited equally often
+    model = chain(onward, 0.5, potential[:, None] - potential[onward], 1)
+    found = td.policy_evaluation(model, np.ones((len(states), 1)))
+    np.testing.assert_allclose(found, potential - potential.mean(), atol=1e-10)
 
 
 def test_a_far_goal_is_found_in_one_round_and_a_trap_keeps_to_its_actions(monkeypatch):
@@ -112,10 +133,55 @@ def test_a_far_goal_is_found_in_one_round_and_a_trap_keeps_to_its_actions(monkey
     assert len(rounds) == 1
 
 
-def test_and_so_is_one_that_never_ends_at_discount_one(no_factorisation):
-    random, states = np.random.default_rng(5), np.arange(3000)
-    onward = np.column_stack([np.roll(states, 1), random.permutation(states)])
-    potential = random.normal(size=len(states))  # and every state is visited equally often
-    model = chain(onward, 0.5, potential[:, None] - potential[onward], 1)
-    found = td.policy_evaluation(model, np.ones((len(states), 1)))
-    np.testing.assert_allclose(found, potential - potential.mean(), atol=1e-10)
+@pytest.fixture
+def no_iteration(monkeypatch):
+    """It would resolve only the largest values."""
+    monkeypatch.delattr(linear, "_iterated")
+
+
+def test_a_model_with_the_time_in_its_state_is_exact_in_every_state(no_iteration, no_factorisation):
+    random, periods, width = np.random.default_rng(6), 60, 300
+    onward = random.integers(width, size=(periods, width, 2, 3))
+    reward = random.normal(size=onward.shape) * 0.1 ** np.arange(periods)[:, None, None, None]
+    expected = np.zeros((periods + 1, width))
+    for t in reversed(range(periods)):
+        expected[t] = (reward[t] + expected[t + 1, onward[t]]).mean(2).max(1)
+    number = random.permutation(periods * width).reshape(periods, width)  # in no helpful order
+    onward = np.take_along_axis(np.roll(number, -1, 0), onward.reshape(periods, -1), 1)
+    ends = np.arange(periods * width) >= (periods - 1) * width
+    onward, reward, ends = (
+        x[np.argsort(number.ravel())]
+        for x in (onward.reshape(-1, 2, 3), reward.reshape(-1, 2, 3), ends)
+    )
+    found = td.solve_MDP(td.MDP.from_outcomes(onward, 1 / 3, reward, ends=ends)).policy.V
+    np.testing.assert_allclose(found.to_numpy()[number], expected[:-1], rtol=1e-9)
+
+
+def test_a_wide_plane_is_factorised_once_for_a_policy(no_iteration, monkeypatch):
+    """A walk on a grid that wraps both ways, in which a wave's values are a multiple of it."""
+    side, made, splu = 150, [], linear.linalg.splu
+    monkeypatch.setattr(linear.linalg, "splu", lambda *x, **k: made.append(1) or splu(*x, **k))
+    cells, turn = np.arange(side**2).reshape(side, side), 2 * np.pi / side
+    onward = np.stack([np.roll(cells, by, axis).ravel() for by in (1, -1) for axis in (0, 1)], 1)
+    wave = np.cos(turn * cells.ravel())
+    found = td.solve_MDP(chain(onward, 1 / 4, wave[:, None], 0.999)).policy.V
+    np.testing.assert_allclose(found, wave / (1 - 0.999 * (1 + np.cos(turn)) / 2), atol=1e-9)
+    assert len(made) == 1
+
+
+def test_a_long_walk_is_won_in_proportion_to_the_place_in_it():
+    size = 20_001
+    found = td.solve_MDP(td.models.random_walk(size)).policy.V
+    np.testing.assert_allclose(found[1:-1], np.linspace(-1, 1, size + 2)[1:-1], atol=1e-7)
+
+
+@pytest.mark.parametrize("stay", [0, 0.999], ids=["settles at once", "does not"])
+def test_a_dense_chain_over_a_long_horizon(stay):
+    random, discount, horizon = np.random.default_rng(7), 0.9999, 3000
+    P = stay * np.eye(SIZE) + (1 - stay) * random.dirichlet(np.ones(SIZE), SIZE)
+    reward = random.random(SIZE)
+    model = td.MDP.from_arrays(P[None], reward, start=0, discount=discount)
+    endless = np.linalg.solve(np.eye(SIZE) - discount * P, reward)
+    expected = endless - np.linalg.matrix_power(discount * P, horizon) @ endless
+    found = td.policy_evaluation(model, np.ones((SIZE, 1)), horizon=horizon)
+    np.testing.assert_allclose(found, expected, rtol=1e-10)

@@ -28,27 +28,38 @@ def seconds(model, quick, **changes):
     return np.median([each() for _ in range(1 if quick else 3)], 0)
 
 
-def winding_maze(side):
-    """One corridor, which runs along every other row."""
+def maze(side, winding):
+    """A slippery open field, or one corridor that runs along every other row."""
     cells = np.full((side, side), ".")
-    cells[1::4, :-1] = cells[3::4, 1:] = "#"
+    if winding:
+        cells[1::4, :-1] = cells[3::4, 1:] = "#"
     cells[0, 0], cells[-1, -1] = "S", "G"
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "maze.txt")).write_text("\n".join(map("".join, cells)))
         return td.read_maze(path, slip=0.1)
 
 
+def periods(count, width):
+    """Random moves from each period's states to the next one's."""
+    random, last = np.random.default_rng(0), count * width
+    following = np.arange(last + 1)[:, None, None] // width + 1
+    onward = np.minimum(following * width + random.integers(width, size=(last + 1, 4, 3)), last)
+    return td.MDP.from_outcomes(onward, 1 / 3, random.normal(size=onward.shape), terminal=last)
+
+
 def planning(quick):
     """The optimum is kept with its model, so each discount is timed once."""
     models = {
-        "a winding maze, 301 by 301": lambda: winding_maze(301),
+        "a winding maze, 301 by 301": lambda: maze(301, winding=True),
+        "an open field, 301 by 301": lambda: maze(301, winding=False),
+        "300 periods of 300 states": lambda: periods(300, 300),
         "Garnet 100,000, 1 outcome": lambda: td.models.garnet(100_000, 4, 1),
         "Garnet 100,000, 2 outcomes": lambda: td.models.garnet(100_000, 4, 2),
     }
     discounts = 0.9, 0.99, 0.9999
     print()
     row("`solve_MDP`, seconds at discount", *discounts, header=True)
-    for name, build in ({"a small maze": lambda: winding_maze(5)} if quick else models).items():
+    for name, build in ({"a small maze": lambda: maze(5, True)} if quick else models).items():
         solve = functools.partial(td.solve_MDP, build())
         row(name, *(f"{timed(functools.partial(solve, discount=x))[1]:.2f}" for x in discounts))
 

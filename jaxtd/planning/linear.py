@@ -14,6 +14,7 @@ from jaxtd.planning.system import System
 DIRECT = 1000  # states up to which a factorisation is cheap whatever the graph
 NARROW = 128  # a bandwidth at which it costs as much as a few hundred iterations
 FLAT = 8  # the most that a plane grid's squared bandwidth is, over its states
+HUBS = 16  # states that may link to any others, as a start does, and add only a row each
 RESIDUAL = 1e-13  # relative to the largest value
 GAIN, PASSES = 1e-2, 8  # each pass must shrink the residual so much; together they reach RESIDUAL
 # Rounding grows with the expected moves to an exit. These are the most that each way is trusted
@@ -32,12 +33,14 @@ class _Stalled(Exception):
 
 def _stays_sparse(matrix: sparse.csr_array) -> bool:
     """Whether a factorisation will be cheap: the chain is deterministic, a band or a plane."""
-    tails, heads = matrix.nonzero()
-    if (most := np.bincount(tails).max()) <= 2:
+    if (outgoing := np.diff(matrix.indptr)).max() <= 2:
         return True
-    if max(most, np.bincount(heads).max()) > 2 * NARROW:  # and such a hub is slow to order
+    links = outgoing + np.bincount(matrix.indices)
+    rest = np.sort(np.argsort(links, kind="stable")[:-HUBS])
+    if links[rest].max() > 4 * NARROW:  # and so many are slow to order
         return False
-    place = np.argsort(csgraph.reverse_cuthill_mckee(matrix))
+    matrix = matrix[rest][:, rest]
+    place, (tails, heads) = np.argsort(csgraph.reverse_cuthill_mckee(matrix)), matrix.nonzero()
     return np.abs(place[tails] - place[heads]).max() <= max(NARROW, (FLAT * len(place)) ** 0.5)
 
 

@@ -157,15 +157,18 @@ def test_a_model_with_the_time_in_its_state_is_exact_in_every_state(no_iteration
     np.testing.assert_allclose(found.to_numpy()[number], expected[:-1], rtol=1e-9)
 
 
-def test_a_wide_plane_is_factorised_once_for_a_policy(no_iteration, monkeypatch):
-    """A walk on a grid that wraps both ways, in which a wave's values are a multiple of it."""
-    side, made, splu = 150, [], linear.linalg.splu
+@pytest.mark.parametrize("reset", [0, 0.001])
+def test_a_wide_plane_is_factorised_once_for_a_policy(no_iteration, monkeypatch, reset):
+    """A walk on a torus, which may be sent back to the start. A step only shrinks a wave on it."""
+    side, discount, made, splu = 150, 0.999, [], linear.linalg.splu
     monkeypatch.setattr(linear.linalg, "splu", lambda *x, **k: made.append(1) or splu(*x, **k))
     cells, turn = np.arange(side**2).reshape(side, side), 2 * np.pi / side
-    onward = np.stack([np.roll(cells, by, axis).ravel() for by in (1, -1) for axis in (0, 1)], 1)
-    wave = np.cos(turn * cells.ravel())
-    found = td.solve_MDP(chain(onward, 1 / 4, wave[:, None], 0.999)).policy.V
-    np.testing.assert_allclose(found, wave / (1 - 0.999 * (1 + np.cos(turn)) / 2), atol=1e-9)
+    moves = [np.roll(cells, by, axis) for by in (1, -1) for axis in (0, 1)]
+    onward, wave = np.stack([*moves, 0 * cells], 2).reshape(-1, 5), np.cos(turn * cells.ravel())
+    model = chain(onward, [(1 - reset) / 4] * 4 + [reset], wave[:, None], discount)
+    height = 1 / (1 - discount * (1 - reset) * (1 + np.cos(turn)) / 2)
+    expected = height * (wave + discount * reset / (1 - discount))
+    np.testing.assert_allclose(td.solve_MDP(model).policy.V, expected, atol=1e-9)
     assert len(made) == 1
 
 

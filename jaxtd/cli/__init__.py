@@ -1,5 +1,6 @@
 """The `jaxtd` command. Nothing here imports JAX until a command runs, so --help is instant."""
 
+import gc
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -142,4 +143,6 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 def main() -> None:
     """The console script."""
-    sys.exit(run())
+    status = run()
+    gc.freeze()  # or the exit would spend a tenth of a short command on collecting modules
+    sys.exit(status)

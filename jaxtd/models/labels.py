@@ -45,12 +45,10 @@ def locate(index: pd.Index, wanted: Iterable[Hashable], where: str) -> np.ndarra
 
 
 def is_label(index: pd.Index, value: Any) -> bool:
-    """Whether `value` stands for one label, which may be a tuple, rather than for several."""
-    if isinstance(value, tuple):
-        return value in index
-    return (
-        isinstance(value, str) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0
-    )
+    """Whether `value` stands for one label, which may be a tuple or a frozenset, or for several."""
+    if isinstance(value, str) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0:
+        return True
+    return pd.api.types.is_hashable(value) and value in index
 
 
 def state_mask(states: pd.Index, chosen: Any, where: str) -> np.ndarray:

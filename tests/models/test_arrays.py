@@ -175,6 +175,16 @@ def test_a_function_may_use_any_labels():
         td.MDP.from_function(lambda s, a: [(1, "c", 0)], ["a", "b"], ["go"])
 
 
+@pytest.mark.parametrize("kind", [frozenset, bytes, tuple])
+def test_a_label_that_can_be_iterated_is_still_one_state(kind):
+    empty, one, full = states = [kind(range(size)) for size in range(3)]
+    model = td.MDP.from_function(
+        lambda state, _: [(1, states[len(state) + 1], 1)], states, 1, start=empty, terminal=full
+    )
+    assert model.start.tolist() == [1, 0, 0] and model.terminal.tolist() == [False, False, True]
+    assert td.Q_values(td.solve_MDP(model), state=one).tolist() == [1]
+
+
 def test_a_jax_function_may_close_over_numpy_arrays_in_any_precision():
     chance, prizes = np.array([0.1, 0.9]), np.array([1.0, 2.0])
 

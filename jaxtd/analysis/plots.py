@@ -102,7 +102,7 @@ def learning_curves(
             np.atleast_1d(counted.isel(place).values),
         )
         values = values if mask.all() else values[mask]
-        if width > 1:
+        if width > 1 and len(ends):
             # Only the last record can be short of the others.
             short = values[:, -1] * (1 - spans[-1] / spans[0])
             values = np.add.reduceat(values, firsts, axis=1).astype(float)

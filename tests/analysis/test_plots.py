@@ -29,6 +29,14 @@ def test_learning_curves(study):
     )
 
 
+@pytest.mark.parametrize("smooth", [None, 5])
+def test_a_sweep_that_was_stopped_before_its_first_record_has_empty_curves(maze, smooth):
+    runs = td.sweep(maze, n=100, seeds=8).source
+    runs.arrays["episodes"][:] = 0
+    (line,) = td.Sweep(runs).plot_learning_curves(smooth=smooth).lines
+    assert not len(line.get_ydata())
+
+
 def test_curves_of_winners_use_their_held_out_seeds(study):
     winners = study.best(by="algorithm")
     line = study.plot_learning_curves(winners, variable="regret").lines[0]

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}.")
-    if not (low <= float(value) <= high and math.isfinite(value)):
+    size: Any = abs(value)  # a Python integer can be too large to convert
+    if not (size <= sys.float_info.max and low <= float(value) <= high):
         bounds = "finite" if (low, high) == (-math.inf, math.inf) else f"in [{low:g}, {high:g}]"
         raise ValueError(f"{name} must be {bounds}, not {value}.")
     return float(value)

@@ -8,6 +8,7 @@ import pytest
 
 import jaxtd as td
 from jaxtd import cli
+from jaxtd.cli import parsing
 from tests.helpers import assert_same
 
 
@@ -68,6 +69,22 @@ def test_sweep_then_show(run, maze):
     )
 
 
+@pytest.mark.parametrize("swept", ["", "--alpha 0.1,0.2"])
+def test_a_sweep_without_curves_reports_its_totals(run, swept):
+    assert run(f"sweep maze -m q -n 50 --seeds 3 --keep Q --csv totals.csv {swept}")[0] == 0
+    assert pd.read_csv("totals.csv").episodes.tolist() == [150] * (2 if swept else 1)
+
+
+def test_a_config_may_spell_options_as_the_command_does():
+    found = parsing.configs(["a: n-step=3, on-policy=false", "b: lambda = 1e-1"])
+    assert found == {"a": {"n_step": 3, "on_policy": False}, "b": {"lambda_": 0.1}}
+
+
+def test_an_exact_solution_has_no_curves(run):
+    status, _, err = run("solve maze --figure a.png --plot curves")
+    assert status == 1 and "this is an exact solution" in err
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -76,6 +93,9 @@ def test_sweep_then_show(run, maze):
         ("solve maze -n 5 --alpha __import__('os')", "cannot read"),
         ("solve maze -n 5 --alpha 0.1,0.2", "use sweep"),
         ("solve maze --alpha 0.1", "Value iteration takes no alpha"),
+        ("solve maze -n 1" + "0" * 400, "n must be finite"),
+        ("sweep maze -n 5 --keep 1", "keep must be one of"),
+        ("sweep maze -n 5 --config a:alpha=0.1,alpha=0.2", "alpha is given twice"),
         ("solve garnet", "missing 3 required"),
         ("solve maze --nothing", "No such option"),
         ("solve Taxi-v4", "needs --discount"),

@@ -36,6 +36,11 @@ class Scores(NamedTuple):
         return Scores(self.values.isel(place), self.counted.isel(place), self.metric)
 
 
+def by_setting(table: xr.Dataset, dims: tuple[str, ...]) -> pd.DataFrame:
+    """A row for each setting, and so one if nothing was swept."""
+    return table.to_dataframe(dims) if dims else table.expand_dims("setting").to_dataframe()
+
+
 def _interval_text(low: float, high: float, level: float) -> str:
     return (
         "none (too few seeds)" if np.isnan(low) else f"[{low:.4g}, {high:.4g}] ({100 * level:g}%)"

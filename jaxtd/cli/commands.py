@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import click
 
 import jaxtd as td
+from jaxtd.analysis import statistics
 from jaxtd.cli import parsing
 from jaxtd.results.runs import Runs
 from jaxtd.text import replacing, write_csv
@@ -50,8 +51,10 @@ def _draw(result: td.Solution | td.Sweep, path: Path, plot: str | None) -> None:
     figure = Figure((8, 4.8), layout="constrained")
     ax, source = figure.add_subplot(), result.source
     solved_grid = isinstance(result, td.Solution) and result.model.grid is not None
-    if plot == "grid" or (solved_grid and not plot) or not isinstance(source, Runs):
+    if plot == "grid" or (not plot and (solved_grid or not isinstance(source, Runs))):
         td.gw_plot(result, ax)
+    elif not isinstance(source, Runs):
+        raise ValueError(f"--plot {plot} draws learning, and this is an exact solution.")
     else:
         study = td.Sweep(source)
         kinds: dict[Any, Any] = {
@@ -69,7 +72,7 @@ def _report(result: td.Solution | td.Sweep, outputs: Outputs) -> None:
     elif {"returns", "rewards"} & set(result.data):
         table = result.summary()
     else:
-        table = result.status.sum("seed", keepdims=True).to_dataframe().droplevel("seed")
+        table = statistics.by_setting(result.status.sum("seed"), result.source.plan.dims[:-1])
     # Files come first, so that a closed pipe cannot lose them.
     try:
         if outputs.csv:

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ WORDS = {"inf": math.inf, "true": True, "false": False}
 SCHEDULES = {x: getattr(td, f"schedule_{x}") for x in ("exp", "exp2", "log", "harmonic", "linear")}
 FUNCTIONS = SCHEDULES | {"linspace": np.linspace, "geomspace": np.geomspace}
 BUILT_IN = {x: getattr(td.models, x) for x in td.models.__all__ if x not in ("MDP", "read_maze")}
+Arguments = tuple[list[Any], dict[str, Any]]
 
 
 def _value(node: ast.expr, functions: Mapping[str, Any]) -> Any:
@@ -22,26 +24,31 @@ def _value(node: ast.expr, functions: Mapping[str, Any]) -> Any:
         case ast.Name(id=name):
             return WORDS.get(name.lower(), name)
         case ast.Call(func=ast.Name(id=name)) if name.removeprefix("schedule_") in functions:
-            named: Any = {x.arg: _value(x.value, {}) for x in node.keywords}
-            return functions[name.removeprefix("schedule_")](
-                *(_value(x, {}) for x in node.args), **named
-            )
+            plain, named = _values(node, {})
+            return functions[name.removeprefix("schedule_")](*plain, **named)
     try:
         return ast.literal_eval(node)
     except ValueError:
         raise SyntaxError from None
 
 
-def _arguments(
-    text: str, option: str, functions: Mapping[str, Any]
-) -> tuple[list[Any], dict[Any, Any]]:
+def _values(call: ast.Call, functions: Mapping[str, Any]) -> Arguments:
+    named: dict[str, Any] = {}
+    for keyword in call.keywords:
+        if keyword.arg is None:
+            raise SyntaxError
+        if keyword.arg in named:
+            raise TypeError(f"{keyword.arg} is given twice")
+        named[keyword.arg] = _value(keyword.value, functions)
+    return [_value(x, functions) for x in call.args], named
+
+
+def _arguments(text: str, option: str, functions: Mapping[str, Any]) -> Arguments:
     """Values separated by commas, the plain and the named."""
     try:
         match ast.parse(f"_({text})", mode="eval").body:
-            case ast.Call(func=ast.Name(), args=plain, keywords=named) if plain or named:
-                return [_value(x, functions) for x in plain], {
-                    x.arg: _value(x.value, functions) for x in named
-                }
+            case ast.Call(func=ast.Name()) as call if call.args or call.keywords:
+                return _values(call, functions)
         raise SyntaxError
     except SyntaxError:
         raise ValueError(
@@ -68,7 +75,9 @@ def configs(texts: Sequence[str]) -> dict[str, Any]:
     found = {}
     for text in texts:
         label, _, body = (part.strip() for part in text.rpartition(":"))
-        plain, named = _arguments(body.replace("lambda=", "lambda_="), "--config", FUNCTIONS)
+        # Names may be spelled as the command's own options are.
+        options = re.sub(r"\blambda\b", "lambda_", re.sub(r"(?<=[a-z])-(?=[a-z])", "_", body))
+        plain, named = _arguments(options, "--config", FUNCTIONS)
         if plain or (label or body) in found:
             raise ValueError(
                 f"--config takes a new label and options, as in 'a: n_step=5', not {text!r}."

@@ -111,8 +111,7 @@ class Sweep(Summarised):
         table["seeds"] = self._counted[0].sum("seed")
         table["diverged"] = self.status["diverged"].sum("seed")
         table["cut_episodes"] = self.status["cuts"].sum("seed")
-        dims = self.source.plan.dims[:-1]
-        return table.to_dataframe(dims) if dims else table.expand_dims("setting").to_dataframe()
+        return statistics.by_setting(table, self.source.plan.dims[:-1])
 
     def compare(
         self, a: Any, b: Any, *, metric: str | None = None, interval: str = "t", level: float = 0.95

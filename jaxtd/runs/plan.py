@@ -5,7 +5,7 @@ import difflib
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -254,10 +254,8 @@ def _budget(
     variables = ["Q", "Q_N", *(["rewards"] if by_steps else ["returns", "lengths"]), "diverged"]
     if keep is not None:
         extra = ["regret", "value_error"] if evaluate_every else []
-        named = [
-            checks.one_of("keep", x, variables + extra)
-            for x in ([keep] if isinstance(keep, str) else keep)
-        ]
+        listed = keep if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
+        named = [checks.one_of("keep", x, variables + extra) for x in listed]
         variables = [name for name in variables if name in named]
     if evaluate_every is not None:
         evaluate_every = checks.count("evaluate_every", evaluate_every, high=size)

@@ -76,9 +76,8 @@ class LongQueue(Node):
         table.jot(at + 4, *kept)
         # Each episode starts the sum afresh, as a continued run does.
         factor = jnp.where(tick.taken, step.discount, jnp.where(tick.started, 0, 1))
-        rewards, _ = before.push(
-            table, self.window + 4, jnp.where(tick.taken, step.reward, 0), factor
-        )
+        reward = jnp.where(tick.taken, step.reward, 0)
+        rewards, _ = before.push(table, self.window + 4, reward, factor, patient=True)
         return self.replace(rewards=rewards, head=self.head + tick.taken.astype(jnp.int32))
 
     def oldest(

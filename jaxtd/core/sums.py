@@ -62,8 +62,14 @@ class Sums(NamedTuple):
             ((total_high - high) + (total_low - low), jnp.where(epoch == self.epoch, 1, scale))
         )
 
-    def push(self, table: Table, slots: int, x: Array, c: Array) -> tuple["Sums", Array]:
-        """Add the term `x`, and the factor `c` on all later ones. Also say if an epoch began."""
+    def push(
+        self, table: Table, slots: int, x: Array, c: Array, patient: bool = False
+    ) -> tuple["Sums", Array]:
+        """Add the term `x`, and the factor `c` on all later ones. Also say if an epoch began.
+
+        If `patient`, a sum that is still 0, and so has no rounding to magnify, keeps its epoch
+        for half the range of the floats. A lone reward then reaches steps long before it.
+        """
         term, weight = once((rounded(self.weight * x), self.weight * c))
         # Knuth's two-sum gives the rounding error exactly.
         rough = self.high + term
@@ -77,5 +83,7 @@ class Sums(NamedTuple):
         following = jnp.where(self.epoch == slots, 1, self.epoch + 1)
         going = high, low, weight, self.epoch, self.last_high, last_low, *self[-2:]
         begun: tuple[Any, ...] = 0, 0, 1, following, high, low, weight, self.epoch
-        faded = weight < jnp.finfo(weight.dtype).epsneg
+        floats = jnp.finfo(weight.dtype)
+        least = jnp.where(high == 0, floats.tiny**0.5, floats.epsneg) if patient else floats.epsneg
+        faded = weight < least
         return Sums(*(jnp.where(faded, *pair) for pair in zip(begun, going, strict=True))), faded

@@ -95,6 +95,17 @@ def test_float64_drops_nothing_that_it_could_hold(method, rule):
         compare(model, agent, rule, 2000, seed=0, tolerance=1e-13, dtype="float64")
 
 
+@pytest.mark.parametrize("reward", [1e-15, 1, -1e30])
+def test_a_far_goal_reaches_every_step_of_a_long_return(reward):
+    """However faint, it is what breaks the ties on the way."""
+    ahead = np.minimum(np.arange(62) + 1, 61)[:, None, None]
+    model = td.MDP.from_outcomes(ahead, 1, reward * (ahead == 61), terminal=61, start=0)
+    task, agent = model.task(discount=0.5), core.Agent(core.NStepSarsa(100), 1.0, 0.0)
+    run, _ = run_steps(task, agent, jax.random.key(0), 61)
+    expected = reward * 0.5 ** np.arange(61)[::-1]
+    np.testing.assert_allclose(core.values(agent, run)[:61, 0], expected, rtol=1e-6)
+
+
 @pytest.mark.parametrize(("actions", "outcomes"), [(2, 1), (17, 2), (40, 9)])
 @pytest.mark.parametrize("which", [2, 5, 13])
 def test_other_shapes(actions, outcomes, which):

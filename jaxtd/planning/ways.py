@@ -1,4 +1,4 @@
-"""Three ways to the expected returns of many policies, whose chains lie side by side.
+"""Ways to the expected returns of many policies, whose chains lie side by side.
 
 In each, a policy's arithmetic is its own, so that the others do not change its last bits.
 """

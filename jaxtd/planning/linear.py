@@ -15,6 +15,7 @@ DIRECT = 1000  # states up to which a factorisation is cheap whatever the graph
 NARROW = 128  # a bandwidth at which it costs as much as a few hundred iterations
 FLAT = 8  # the most that a plane grid's squared bandwidth is, over its states
 HUBS = 16  # states that may link to any others, as a start does, and add only a row each
+FEW_LINKS = 64
 RESIDUAL = 1e-13  # relative to the largest value
 GAIN, PASSES = 1e-2, 8  # each pass must shrink the residual so much; together they reach RESIDUAL
 # Rounding grows with the expected moves to an exit. These are the most that each way is trusted
@@ -31,11 +32,16 @@ class _Stalled(Exception):
     """Iteration gains too little."""
 
 
+def _links(matrix: sparse.csr_array) -> np.ndarray:
+    """The entries in each state's row and column."""
+    return np.diff(matrix.indptr) + np.bincount(matrix.indices, minlength=matrix.shape[0])
+
+
 def _stays_sparse(matrix: sparse.csr_array) -> bool:
     """Whether a factorisation will be cheap: the chain is deterministic, a band or a plane."""
-    if (outgoing := np.diff(matrix.indptr)).max() <= 2:
+    if np.diff(matrix.indptr).max() <= 2:
         return True
-    links = outgoing + np.bincount(matrix.indices)
+    links = _links(matrix)
     rest = np.sort(np.argsort(links, kind="stable")[:-HUBS])
     if links[rest].max() > 4 * NARROW:  # and so many are slow to order
         return False
@@ -80,9 +86,18 @@ def _substitution(matrix: sparse.csr_array) -> Direct | None:
 
 
 def _factorisation(matrix: sparse.csr_array) -> Direct:
-    # The diagonal dominates. To swap rows would only spread large values' rounding to small ones.
-    # SuperLU's own supernodes and panels suit denser matrices, and take up to four times as long.
-    return linalg.splu(matrix.tocsc(), diag_pivot_thresh=0, relax=1, panel_size=4).solve
+    # Minimum degree halves a grid's factors, but is very slow to order a hub.
+    hubless = bool(_links(matrix).max() <= FEW_LINKS)
+    return linalg.splu(
+        matrix.tocsc(),
+        "MMD_AT_PLUS_A" if hubless else "COLAMD",
+        # The diagonal dominates. To swap rows would only spread large values' rounding.
+        diag_pivot_thresh=0,
+        # SuperLU's own supernodes and panels suit denser matrices, and take up to 4 times as long.
+        relax=1,
+        panel_size=4,
+        options={"SymmetricMode": hubless},
+    ).solve
 
 
 class Inverse:

@@ -1,5 +1,8 @@
 """Generated models, and comparisons that many tests share."""
 
+import contextlib
+import logging
+
 import numpy as np
 
 import jaxtd as td
@@ -42,3 +45,13 @@ def assert_same(a, b):
     a, b = a.source, b.source
     for name in {*a.plan.budget.keep, *b.plan.budget.keep, "steps", "episodes", "cuts"}:
         np.testing.assert_array_equal(a.arrays[name], b.arrays[name], err_msg=name)
+
+
+@contextlib.contextmanager
+def compilations(caplog):
+    """The names of the programs that the block compiles."""
+    names = []
+    with caplog.at_level(logging.DEBUG, "jax._src.interpreters.pxla"):
+        caplog.clear()
+        yield names
+    names += [x.getMessage()[:60] for x in caplog.records if x.getMessage().startswith("Compiling")]

@@ -38,6 +38,11 @@ class Node:
         vars(node).update([*zip(names[0], leaves, strict=True), *names[1]])
         return node
 
+    @property
+    def built_in(self) -> bool:
+        """False for a user's subclass, which may compute anything, and so gets no short cuts."""
+        return type(self).__module__.startswith("jaxtd.")
+
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed."""
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from chex import Numeric
@@ -38,11 +38,6 @@ class Formula(Schedule):
 
     def __call__(self, t: Numeric) -> Array:
         return self.at(t, jnp)
-
-    @property
-    def built_in(self) -> bool:
-        """False for a user's subclass, which may have other values, and so gets no short cuts."""
-        return type(self).__module__ == __name__
 
 
 class Constant(Formula):
@@ -141,6 +136,7 @@ class Function(Schedule):
 
     function: Callable[[Any], Any] = static()
     from_zero: bool = static(default=False)
+    built_in: ClassVar[bool] = False
 
     def __call__(self, t: Numeric) -> Array:
         if self.from_zero:

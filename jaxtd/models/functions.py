@@ -1,7 +1,10 @@
 """Read models from a function of state and action, in plain Python or in JAX."""
 
+import contextlib
 import dataclasses
+import functools
 import itertools
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,45 +17,55 @@ from jax import Array
 from jaxtd.models.labels import Labels, as_labels, state_mask
 from jaxtd.models.outcomes import Listed, check, describe_pair
 from jaxtd.models.source import Source
+from jaxtd.recording import Recording
 from jaxtd.text import progress_bar
 
 FORM = "(probability, next_state, reward[, ends[, noise]])"
 CHUNK = 2**18  # outcomes evaluated at a time
+COMPARED = 2**12  # pairs at which a plain function is compared with its trace
+
+
+def _vectors(function: Callable[[Any, Any], Any], state: Array, action: Array) -> tuple[Array, ...]:
+    result = function(state, action)
+    if isinstance(result[0], tuple | list):
+        result = [jnp.array(x) for x in itertools.zip_longest(*result, fillvalue=0)]
+    if not 3 <= len(result) <= 5:
+        raise ValueError(f"An outcome is {FORM}.")
+    fields = jnp.broadcast_arrays(*map(jnp.atleast_1d, (*result, 0, 0)[:5]))
+    if fields[0].ndim != 1 or not jnp.issubdtype(fields[1].dtype, jnp.integer):
+        raise ValueError("The outcomes must be vectors, and next_state an integer position.")
+    return *fields[:3], fields[3] != 0, fields[4]
 
 
 @dataclasses.dataclass(frozen=True)
 class Traced:
-    """A JAX function's outcomes as five vectors: probability, next state, reward, ends, noise."""
+    """A JAX function's outcomes as five vectors: probability, next state, reward, ends, noise.
 
-    function: Callable[[Any, Any], Any]
+    It is recorded at once, since it is tabulated or called only later.
+    """
+
+    wide: Recording  # in 64 bits
+    narrow: Recording | None
+
+    @staticmethod
+    def of(function: Callable[[Any, Any], Any]) -> "Traced":
+        def record(kind: type, x64: bool) -> Recording:
+            return Recording(functools.partial(_vectors, function), kind(0), kind(0), x64=x64)
+
+        try:
+            jax.eval_shape(wide := record(np.int64, x64=True), 0, 0)
+        except TypeError:  # a 32-bit program of the user's own holds one of its NumPy arrays
+            wide = record(np.int32, x64=False)
+        # What only 64 bits can compute is no fault until it is called in 32.
+        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+            return Traced(wide, record(np.int32, x64=False))
+        return Traced(wide, None)
 
     def __call__(self, state: Array, action: Array) -> tuple[Array, ...]:
-        # While a program holds a NumPy array that it closed over, JAX keeps that array's dtype
-        # in and out of 64-bit mode alike, and then fails.
-        try:
-            return self._with_copies(state, action)
-        except TypeError:  # a 32-bit program of the user's own holds one
-            with jax.enable_x64(False):
-                return self._with_copies(state.astype(jnp.int32), action.astype(jnp.int32))
-
-    def _with_copies(self, state: Array, action: Array) -> tuple[Array, ...]:
-        traced: Any = jax.make_jaxpr(lambda s, a: self._vectors(s, a))(state, action)
-        copies = [
-            np.array(x, variable.aval.dtype) if isinstance(x, np.ndarray) else x
-            for x, variable in zip(traced.consts, traced.jaxpr.constvars, strict=True)
-        ]
-        return tuple(jax.core.eval_jaxpr(traced.jaxpr, copies, state, action))
-
-    def _vectors(self, state: Array, action: Array) -> tuple[Array, ...]:
-        result = self.function(state, action)
-        if isinstance(result[0], tuple | list):
-            result = [jnp.array(x) for x in itertools.zip_longest(*result, fillvalue=0)]
-        if not 3 <= len(result) <= 5:
-            raise ValueError(f"An outcome is {FORM}.")
-        fields = jnp.broadcast_arrays(*map(jnp.atleast_1d, (*result, 0, 0)[:5]))
-        if fields[0].ndim != 1 or not jnp.issubdtype(fields[1].dtype, jnp.integer):
-            raise ValueError("The outcomes must be vectors, and next_state an integer position.")
-        return *fields[:3], fields[3] != 0, fields[4]
+        recording = self.wide if jax.config.jax_enable_x64 else self.narrow  # type: ignore[attr-defined]
+        if recording is None:
+            raise ValueError("With matrix=False, this model's function needs dtype='float64'.")
+        return tuple(recording(state, action))
 
 
 def _outcome_count(function: Traced) -> int:
@@ -138,6 +151,36 @@ def from_lists(
     return Source(states, actions, Listed(*(table[f"f{i}"] for i in range(6))), terminal)
 
 
+def _in_python(function: Any, state: np.ndarray, action: np.ndarray) -> np.ndarray | None:
+    """The (pairs, outcomes, 5) numbers that a function lists, if it does so without JAX."""
+    rows: list[np.ndarray] = []
+
+    def call() -> None:
+        for result in map(function, state.tolist(), action.tolist()):
+            uses_jax = not rows and any(isinstance(x, Array) for x in jax.tree.leaves(result))
+            if uses_jax or not isinstance(result[0], tuple | list):
+                return
+            rows.append(np.array([(*x, 0, 0)[:5] for x in result], float))
+
+    # Under a trace, so that a function that uses JAX compiles nothing.
+    with contextlib.suppress(Exception):
+        jax.eval_shape(call)
+    return np.array(rows) if len(rows) == len(state) else None
+
+
+def _is_faithful(traced: Traced, function: Any, states: np.ndarray, actions: int) -> bool:
+    """False if tracing changes a plain function, as when it adds flags or draws random numbers."""
+    count, random = len(states) * actions, np.random.default_rng(0)
+    pairs = np.r_[0, count - 1, random.choice(count, min(count, COMPARED), replace=False)]
+    state, action = states[pairs // actions], pairs % actions
+    if (expected := _in_python(function, state, action)) is None:
+        return True
+    expected[..., 3] = expected[..., 3] != 0
+    with jax.enable_x64():
+        found = np.stack(jax.device_get(jax.jit(jax.vmap(traced))(state, action)), -1)
+    return np.allclose(found, expected, rtol=1e-6, atol=0, equal_nan=True)
+
+
 def read(function: Any, states: Labels, actions: Labels, terminal: Any, progress: bool) -> Source:
     """Keep a function that JAX can trace, and tabulate any other."""
     if not callable(function):
@@ -145,10 +188,8 @@ def read(function: Any, states: Labels, actions: Labels, terminal: Any, progress
     labels = as_labels(states, "state"), as_labels(actions, "action")
     declared = state_mask(labels[0], terminal, "terminal")
     if all(index.equals(pd.RangeIndex(len(index))) for index in labels):
-        try:
-            _outcome_count(Traced(function))
-        except Exception:
-            pass
-        else:
-            return Source(*labels, Traced(function), declared)
+        with contextlib.suppress(Exception):
+            traced = Traced.of(function)
+            if _is_faithful(traced, function, np.flatnonzero(~declared), len(labels[1])):
+                return Source(*labels, traced, declared)
     return from_lists(function, *labels, declared, progress)

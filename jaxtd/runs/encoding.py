@@ -3,7 +3,6 @@
 import hashlib
 import json
 import math
-import re
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import jaxtd
-from jaxtd import core
+from jaxtd import core, recording
 from jaxtd.core import schedules
 from jaxtd.models import MDP
 from jaxtd.models.labels import as_labels
@@ -155,19 +154,18 @@ def fingerprint(plan: Plan, earlier: Arrays | None) -> str:
     with jax.enable_x64(plan.budget.dtype == "float64"):
         task = model.task(horizon=1, dtype=plan.budget.dtype, matrix=plan.budget.matrix)
         # A user's function is known by what it computes, not by its name.
-        for setting in plan.settings:
-            if (structure := jax.tree.structure(setting.agent)) not in seen:
+        for agent in plan.agents:
+            if (structure := jax.tree.structure(agent)) not in seen:
                 seen.add(structure)
-                programs.append(jax.make_jaxpr(_one_episode)(task, setting.agent))
-    constants = jax.tree.leaves((task, [x.consts for x in programs]))
-    arrays = {str(i): np.asarray(x) for i, x in enumerate(constants)}
-    limits = [[x.discount, x.horizon, x.endless] for x in plan.settings]
-    text = json.dumps(
-        encode([encode_plan(plan), limits, _labels(model.states), _labels(model.actions)])
+                programs.append(recording.digest(jax.make_jaxpr(_one_episode)(task, agent)).text)
+    arrays = {str(i): np.asarray(x) for i, x in enumerate(jax.tree.leaves(task))}
+    numbers = (
+        jax.tree.leaves(plan.agents),
+        [[x.discount, x.horizon, x.endless] for x in plan.settings],
     )
-    return digest(
-        text + "".join(re.sub(r" at 0x\w+", "", str(x)) for x in programs), arrays, earlier or {}
-    )
+    labels = _labels(model.states), _labels(model.actions)
+    text = json.dumps(encode([encode_plan(plan), numbers, labels, programs]))
+    return digest(text, arrays, earlier or {})
 
 
 def _one_episode(task: core.Task, agent: core.Agent) -> Any:

@@ -15,6 +15,7 @@ from jaxtd.planning import quality
 from jaxtd.runs import store, tiles
 from jaxtd.runs.checkpoint import Checkpoint
 from jaxtd.runs.job import Job, Watcher
+from jaxtd.runs.own_code import typed
 from jaxtd.runs.plan import Plan
 from jaxtd.runs.store import Arrays, Rows
 from jaxtd.runs.workers import Local, Remote
@@ -37,12 +38,10 @@ def _job(plan: Plan, cut: tiles.Cut, runs: np.ndarray, word: np.dtype) -> Job:
     settings = [plan.settings[i] for i in distinct]
 
     def per_run(*values: Any, dtype: Any = None) -> np.ndarray:
-        array = np.array(values, dtype)
-        if dtype is None and array.dtype.kind in "fi":
-            array = array.astype(plan.budget.dtype if array.dtype.kind == "f" else np.int32)
-        return array[which]
+        return (np.array(values, dtype) if dtype else typed(values, plan.budget.dtype))[which]
 
-    agents, discount, horizon, endless, _, initial = zip(*settings, strict=True)
+    agents = [plan.agents[i] for i in distinct]
+    _, discount, horizon, endless, _, initial = zip(*settings, strict=True)
     values: Any
     if isinstance(initial[0], np.ndarray):
         values = initial[0].astype(plan.budget.dtype)[None]

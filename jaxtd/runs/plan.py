@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxtd import checks
+from jaxtd import checks, core
 from jaxtd.models import MDP
+from jaxtd.runs import own_code
 from jaxtd.runs.settings import (
     DEFAULTS,
     Refused,
@@ -115,6 +116,12 @@ class Plan:
         except Refused as error:
             advice = " To compare such settings, list them in configs={'label': {options}, ...}."
             raise ValueError(str(error) + (advice if self.axes else "")) from None
+
+    @functools.cached_property
+    def agents(self) -> list[core.Agent]:
+        """Each setting's agent, as the kernel takes it."""
+        ready = own_code.recorder(self.model.available.shape, self.budget.dtype)
+        return [ready(setting.agent) for setting in self.settings]
 
 
 def _listed(name: str, value: Any) -> list[Any] | None:

@@ -17,6 +17,8 @@ from jaxtd.core.schedules import Schedule, as_schedule, schedule_exp
 from jaxtd.core.traces import TRACES
 from jaxtd.models import MDP
 from jaxtd.models.labels import as_table, describe_entry
+from jaxtd.recording import standard_types
+from jaxtd.runs import own_code
 
 DEFAULTS: dict[str, Any] = {
     "method": "sarsa",
@@ -74,9 +76,9 @@ class Setting(NamedTuple):
 def _probe(schedule: Schedule) -> np.ndarray:
     with np.errstate(all="ignore"):
         schedule = jax.tree.map(np.float32, schedule)
-        if isinstance(schedule, schedules.Formula) and schedule.built_in:
+        if isinstance(schedule, schedules.Formula):
             return schedule.at(PROBES, np)
-    with jax.enable_x64(False), jax.numpy_dtype_promotion("standard"):
+    with standard_types(x64=False):
         return np.asarray(_try_schedule(schedule))
 
 
@@ -102,7 +104,7 @@ def _rate(name: str, value: Any) -> Any:
             lambda x: checks.number(f"Each number in {name}'s schedule", x), schedule
         )
     try:
-        values = _probe(schedule)
+        values = _probe(schedule if schedule.built_in else own_code.record(schedule, "float32"))
     except TypeError as error:
         reason = str(error).split("\n")[0]
         raise TypeError(

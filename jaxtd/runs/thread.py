@@ -11,6 +11,8 @@ import jax
 import numpy as np
 from jaxlib import xla_client
 
+from jaxtd.recording import standard_types
+
 RECYCLED_BYTES = 31 * 2**20  # just under the most that glibc will adapt to
 _first_use = threading.Lock()
 
@@ -49,10 +51,5 @@ def prepare(device: Any) -> Any:
 @contextlib.contextmanager
 def settled_options(word: np.dtype, device: Any) -> Iterator[None]:
     """The same JAX options on every worker, whatever the user has set. They are thread-local."""
-    with (
-        jax.enable_x64(word.itemsize == 8),
-        jax.default_device(device),
-        jax.numpy_dtype_promotion("standard"),
-        jax.numpy_rank_promotion("allow"),
-    ):
+    with standard_types(x64=word.itemsize == 8), jax.default_device(device):
         yield

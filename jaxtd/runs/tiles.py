@@ -42,15 +42,18 @@ class Group(NamedTuple):
     persists: bool  # the method knows more between episodes than its values and counts
 
 
-def kind_of(setting: Setting) -> Kind:
+def _window(setting: Setting) -> int:
+    return setting.agent.method.window(math.inf if setting.endless else setting.horizon)
+
+
+def _kind(setting: Setting, agent: core.Agent) -> Kind:
     """A run's kind depends on its own setting alone, and so then do its results."""
-    longest = math.inf if setting.endless else setting.horizon
     initial = (
         id(setting.initial)
         if isinstance(setting.initial, np.ndarray)
         else type(setting.initial) is tuple
     )
-    return Kind(jax.tree.structure(setting.agent), setting.agent.method.window(longest), initial)
+    return Kind(jax.tree.structure(agent), _window(setting), initial)
 
 
 def same_memory(old: Setting, new: Setting) -> bool:
@@ -64,7 +67,7 @@ def same_memory(old: Setting, new: Setting) -> bool:
 def _shape_of_memory(setting: Setting) -> Any:
     method = setting.agent.method
     lag = method.n_step if isinstance(method, core.NStepSarsa) else None
-    return type(method).__name__, method.tree_flatten()[1], kind_of(setting).window, lag
+    return type(method).__name__, method.tree_flatten()[1], _window(setting), lag
 
 
 def _extra_words(method: core.Method, actions: int) -> int:
@@ -76,8 +79,8 @@ def _extra_words(method: core.Method, actions: int) -> int:
 def groups(plan: Plan) -> list[Group]:
     """The plan's settings by kind."""
     members: dict[Kind, list[int]] = {}
-    for i, setting in enumerate(plan.settings):
-        members.setdefault(kind_of(setting), []).append(i)
+    for i, kind in enumerate(map(_kind, plan.settings, plan.agents)):
+        members.setdefault(kind, []).append(i)
     found = []
     for kind, settings in members.items():
         method = plan.settings[settings[0]].agent.method

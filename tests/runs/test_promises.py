@@ -1,7 +1,5 @@
 """A run is its seed; numbers never recompile; the library is a guest."""
 
-import contextlib
-import logging
 import math
 import os
 import re
@@ -17,7 +15,7 @@ import jaxtd as td
 from jaxtd import core
 from jaxtd.core import access
 from jaxtd.runs import job, plan, settings, store, tiles
-from tests.helpers import FAMILIES, assert_same, generated
+from tests.helpers import FAMILIES, assert_same, compilations, generated
 
 MODEL = generated(0, discount=0.95, horizon=25)
 families = pytest.mark.parametrize("options", FAMILIES.values(), ids=FAMILIES)
@@ -204,15 +202,6 @@ def test_a_long_sum_of_rewards_does_not_stall():
     model = td.MDP.from_outcomes([[[0]]], 1, 0.1, discount=0.5)
     solution = td.solve_MDP_TD(model, steps=2 * 10**7, record_every=2 * 10**7)
     assert solution.rewards.item() == pytest.approx(0.1, rel=1e-6)
-
-
-@contextlib.contextmanager
-def compilations(caplog):
-    names = []
-    with caplog.at_level(logging.DEBUG, "jax._src.interpreters.pxla"):
-        caplog.clear()
-        yield names
-    names += [x.getMessage()[:60] for x in caplog.records if x.getMessage().startswith("Compiling")]
 
 
 @pytest.mark.parametrize(

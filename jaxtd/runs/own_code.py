@@ -1,0 +1,111 @@
+"""Agents whose programs are known by what a user's schedules and methods compute now."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from chex import Numeric
+from jax import Array
+
+from jaxtd import core
+from jaxtd.core.access import Then
+from jaxtd.core.pytree import static
+from jaxtd.core.schedules import Constant, Schedule
+from jaxtd.core.table import lay_out
+from jaxtd.recording import Recording
+
+RATES = ("alpha", "epsilon", "temperature")
+
+
+class Recorded(Schedule):
+    """A user's schedule. Its numbers are leaves, so that others of its form share a program."""
+
+    numbers: tuple[Numeric, ...]
+    recording: Recording = static()
+
+    def __call__(self, t: Numeric) -> Array:
+        return self.recording(t, *self.numbers)[0]
+
+
+class Marked(core.Agent):
+    """An agent with a user's method, which is compiled again if `code` differs."""
+
+    code: Any = static(default=None)
+
+
+def record(schedule: Schedule, dtype: str) -> Recorded:
+    """A user's schedule as it stands."""
+    t = jax.ShapeDtypeStruct((), np.dtype(dtype))
+    recording = Recording(schedule, t, x64=dtype == "float64", lift=True)
+    return Recorded(recording.numbers, recording)
+
+
+class _Listening(core.Table):
+    """Notes each access and makes none, which is several times faster to trace."""
+
+    heard: list[Any]
+
+    def _load(self, offset: Numeric, width: int, then: Then = None) -> Array:
+        self.heard.append(offset)
+        return jnp.zeros(width, self.words.dtype)
+
+    def _store(self, offset: Numeric, words: Array, add: bool = False) -> None:
+        self.heard.append((offset, words))
+
+
+def _hooks(method: core.Method, initial: Array, step: core.Step) -> list[Any]:
+    """What the documented hooks give and do, where a method defines them."""
+
+    def defines(hook: str) -> bool:
+        return getattr(type(method), hook) is not getattr(core.Method, hook)
+
+    columns = method.columns(initial)
+    found: list[Any] = [columns, defines("target") and method.target(step)]
+    if defines("update") or defines("read"):
+        counts = jnp.zeros(initial.shape, int)
+        words, layout = lay_out({"N": counts, "Q": initial, **columns}, 0, counts.dtype)
+        table = _Listening(words, 0, layout, Constant(1.0))
+        table.heard = []
+        if defines("update"):
+            method.update(table, step)
+        found += [method.read(table, step.state), table.heard]
+    return found
+
+
+def _code(method: core.Method, shape: tuple[int, ...], dtype: str) -> Any:
+    """What a user's method computes, whatever its settings."""
+    types = {"ended": "bool", "over": "bool", "random": "uint32"}
+    types |= dict.fromkeys(("state", "action", "next_state", "next_action"), "int32")
+    fields: dict[str, Any] = {x: np.zeros((), types.get(x, dtype)) for x in core.Step._fields}
+    fields["next_values"] = np.zeros(shape[1], dtype)
+    method = jax.tree.map(lambda x: typed([x], dtype)[0], method)
+    initial = jax.ShapeDtypeStruct(shape, np.dtype(dtype))
+    return Recording(_hooks, method, initial, core.Step(**fields), x64=dtype == "float64").digest
+
+
+def typed(values: Any, dtype: str) -> np.ndarray:
+    """A setting's values, in the type that the kernel gets them in."""
+    array = np.array(values)
+    return array.astype({"f": dtype, "i": "int32"}.get(array.dtype.kind, array.dtype))
+
+
+def recorder(shape: tuple[int, ...], dtype: str) -> Callable[[core.Agent], core.Agent]:
+    """Readies the agents of one sweep, on a model of this shape. Each function is traced once."""
+    schedules: dict[int, Recorded] = {}
+    codes: dict[Any, Any] = {}
+
+    def ready(agent: core.Agent) -> core.Agent:
+        for name in RATES:
+            if (schedule := getattr(agent, name)) is not None and not schedule.built_in:
+                if id(schedule) not in schedules:
+                    schedules[id(schedule)] = record(schedule, dtype)
+                agent = agent.replace(**{name: schedules[id(schedule)]})
+        if agent.method.built_in:
+            return agent
+        if (kind := jax.tree.structure(agent.method)) not in codes:
+            codes[kind] = _code(agent.method, shape, dtype)
+        return Marked(**vars(agent), code=codes[kind])
+
+    return ready

@@ -1,0 +1,158 @@
+"""A user's function counts for what it computes when it is given, not for which object it is."""
+
+import pickle
+
+import cloudpickle
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jaxtd as td
+from jaxtd import core
+from jaxtd.recording import Recording
+from tests.helpers import assert_same, compilations, generated
+
+# Four episodes of one step, which pays 1, leave a value of 1 less the product of (1 - alpha).
+ONE_STEP = td.MDP.from_outcomes([[[0]]], 1, 1, ends=True)
+
+
+def learned(method=None, **options):
+    return td.solve_MDP_TD(ONE_STEP, method, n=4, **options).Q.iloc[0, 0]
+
+
+def test_a_schedule_is_used_with_its_variables_as_they_now_stand():
+    table = np.zeros(5)
+
+    def halved(t):
+        return size / 2
+
+    def looked_up(t):
+        return jnp.asarray(table)[jnp.minimum(t, 4).astype(int)]
+
+    for size in (1.0, 0.5):
+        table[:] = size / 2
+        assert learned(alpha=halved) == learned(alpha=looked_up) == 1 - (1 - size / 2) ** 4
+    size = 3.0
+    with pytest.raises(ValueError, match=r"gives 1\.5 at t=1"):
+        learned(alpha=halved)
+
+
+def test_so_is_a_method():
+    class Bonus(core.Method):
+        def target(self, step):
+            return step.reward + bonus
+
+    class Update(core.Method):
+        def update(self, table, step):
+            table.learn(step.state, step.action, step.reward + bonus)
+
+    for bonus in (1, 2):
+        assert learned(Bonus, alpha=1) == learned(Update, alpha=1) == 1 + bonus
+
+
+def test_a_subclass_need_define_no_hook():
+    class Same(core.NStepSarsa):
+        pass
+
+    assert learned(Same(2), alpha=0.5) == 1 - 0.5**4
+
+
+@pytest.mark.parametrize("matrix", [True, False])
+def test_models_that_are_made_in_a_loop_keep_their_own_numbers(matrix):
+    prizes, models = np.zeros(1), []
+
+    def outcomes(state, action):
+        return [(1, state, fee + jnp.asarray(prizes)[action], True)]
+
+    for fee in (1, 2):
+        prizes[:] = 10 * fee
+        models.append(td.MDP.from_function(outcomes, 1, 1))
+    assert [td.solve_MDP_TD(x, n=1, matrix=matrix).returns[1] for x in models] == [11, 22]
+
+
+def test_a_model_goes_to_another_process_as_it_was_or_not_at_all():
+    fee = 1
+    model = td.MDP.from_function(lambda s, a: [(1, s, fee, True)], 1, 1)
+    assert pickle.loads(cloudpickle.dumps(model)).to_table().reward.tolist() == [1]
+    fee = 2
+    with pytest.raises(ValueError, match="changed since you gave it"):
+        pickle.loads(cloudpickle.dumps(model)).to_table()
+    assert model.to_table().reward.tolist() == [1]
+
+
+def test_plain_python_keeps_its_meaning_though_jax_could_trace_it():
+    added = td.MDP.from_function(lambda s, a: [(1, s, (s == 1) + (a == 1), True)], 3, 2)
+    assert td.solve_MDP(added).policy.V.tolist() == [1, 2, 1]
+    random = np.random.default_rng(0)
+    drawn = td.MDP.from_function(lambda s, a: [(1, s, random.normal())], 3, 2)
+    assert drawn.to_table().reward.nunique() == 6
+
+
+def test_arithmetic_that_means_the_same_to_both_needs_no_table():
+    model = td.MDP.from_function(lambda s, a: [(0.5, s, 1, 2), (0.5, (s + a) % 9, 1, 2)], 9, 2)
+    assert td.solve_MDP_TD(model, n=1, matrix=False).returns[1] == 1
+
+
+def test_schedules_of_one_form_share_a_program(caplog):
+    def schedules(*starts):
+        return [td.schedule_optax(optax.linear_schedule(x, x / 2, 4)) for x in starts]
+
+    td.sweep(ONE_STEP, n=4, alpha=schedules(0.1, 0.2, 0.3), workers=1)
+    with compilations(caplog) as compiled:
+        starts = np.array([0.9, 0.5, 0.7])
+        study = td.sweep(ONE_STEP, n=4, alpha=schedules(*starts.tolist()), workers=1)
+    assert not compiled
+    left = (1 - starts * (1 - np.arange(4)[:, None] / 8)).prod(0)
+    np.testing.assert_allclose(study.data.Q.squeeze(), 1 - left, rtol=1e-6)
+
+
+def test_a_schedule_that_adds_products_is_the_same_at_every_width():
+    def rate(t):
+        return 0.3 * jnp.exp(-0.013 * t) + 0.27 * (1 / (1 + 0.07 * t))
+
+    model = generated(0, discount=0.95, horizon=25)
+    options = {"method": "expected_sarsa", "alpha": rate, "epsilon": rate, "n": 60}
+    few = td.sweep(model, seeds=5, workers=1, **options)
+    assert_same(few.solution(seed=0), td.solve_MDP_TD(model, **options))
+
+
+def test_a_checkpoint_tells_schedules_of_one_form_apart(tmp_path):
+    def alpha(t):
+        return size / 2
+
+    size = 1.0
+    first = td.sweep(ONE_STEP, n=4, alpha=alpha, checkpoint=tmp_path)
+    assert_same(td.sweep(ONE_STEP, n=4, alpha=alpha, checkpoint=tmp_path), first)
+    size = 0.5
+    with pytest.raises(ValueError, match="a different sweep"):
+        td.sweep(ONE_STEP, n=4, alpha=alpha, checkpoint=tmp_path)
+
+
+def looking_up(value):
+    table = np.full(3, value, np.float32)
+    return jax.jit(lambda t: jnp.asarray(table)[t.astype(int)])
+
+
+def branching(value):
+    return lambda t: jax.lax.cond(t > 1, lambda: t * value, lambda: t)
+
+
+def drawing(seed):
+    key = jax.random.key(seed)
+    return lambda t: jax.random.uniform(key)
+
+
+def calling_back(value):
+    return lambda t: jax.pure_callback(lambda x: x * value, t, t)
+
+
+def raising(exponent):
+    return lambda t: t ** (exponent / 4)
+
+
+@pytest.mark.parametrize("make", [looking_up, branching, drawing, calling_back, raising])
+def test_functions_that_differ_out_of_sight_do_not_share_one(make):
+    one, other = (Recording(make(x), np.float32(0), x64=False, lift=True) for x in (1, 2))
+    assert one != other

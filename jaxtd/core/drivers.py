@@ -1,5 +1,6 @@
 """The two drivers. They share `run.tick`, so one key gives one trajectory in both."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from jax import Array, lax
 from jaxtd.core.access import after, any_run, fence, from_words, scatter, to_words
 from jaxtd.core.block import Quota, block
 from jaxtd.core.records import Book, Tally, recorded_block
+from jaxtd.core.reuse import reused
 from jaxtd.core.run import Agent, Event, Run, init, owes_updates
 from jaxtd.core.task import Task
 
@@ -49,7 +51,10 @@ def _spend(
 
 def run_episodes(task: Task, agent: Agent, start: Array | Run, n: int) -> tuple[Run, Episodes]:
     """Learn for `n` episodes, from a `jax.random` key or an earlier `Run`."""
-    run = _begin(task, agent, start)
+    return reused(_episodes, task, agent, _begin(task, agent, start), n=operator.index(n))
+
+
+def _episodes(task: Task, agent: Agent, run: Run, n: int) -> tuple[Run, Episodes]:
     first, word = run.position.episodes, run.words.dtype
     book = Book(by_steps=False, every=1, origin=0, spare=n)
     nothing, zero = jnp.zeros((), task.dtype), jnp.zeros((), word)
@@ -67,7 +72,10 @@ def run_episodes(task: Task, agent: Agent, start: Array | Run, n: int) -> tuple[
 
 def run_steps(task: Task, agent: Agent, start: Array | Run, steps: int) -> tuple[Run, Steps]:
     """Learn for `steps` steps, across episode ends, from a key or an earlier `Run`."""
-    run = _begin(task, agent, start)
+    return reused(_steps, task, agent, _begin(task, agent, start), steps=operator.index(steps))
+
+
+def _steps(task: Task, agent: Agent, run: Run, steps: int) -> tuple[Run, Steps]:
     first, word, width = run.position.steps, run.words.dtype, len(Steps._fields)
 
     def quota(run: Run) -> Quota:

@@ -19,6 +19,7 @@ from jaxtd.core.behaviour import EpsilonGreedy, Softmax, maximum
 from jaxtd.core.bits import Purpose
 from jaxtd.core.method import Method, Step, Tick
 from jaxtd.core.pytree import Node, static
+from jaxtd.core.reuse import reused
 from jaxtd.core.schedules import as_schedule
 from jaxtd.core.table import Layout, Table, Update, lay_out
 from jaxtd.core.task import Draw, Task
@@ -131,7 +132,10 @@ def values(agent: Agent, run: Run) -> Array:
     """The run's Q-values, (states, actions)."""
     if agent.method.reads_plainly:
         return _column(run, "Q")
+    return reused(_looked_up, agent, run)
 
+
+def _looked_up(agent: Agent, run: Run) -> Array:
     def row(state: Array) -> Array:
         padded, _ = agent.method.look(table_of(agent, run), run.memory, state)
         return padded[: run.layout["Q"].width]

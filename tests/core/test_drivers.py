@@ -8,7 +8,7 @@ from scipy import special, stats
 
 from jaxtd import core
 from jaxtd.core import bits
-from tests.helpers import generated
+from tests.helpers import compilations, generated
 from tests.reference import Learner
 
 MODEL = generated(0, discount=0.9, horizon=20)
@@ -76,6 +76,35 @@ def test_a_run_can_be_carried_through_the_users_scan():
     np.testing.assert_array_equal(
         parts.state.ravel(), core.run_steps(task, agent, key, 140)[1].state
     )
+
+
+def test_a_python_loop_compiles_only_on_its_first_turns(caplog):
+    task, keys = MODEL.task(), jax.random.split(jax.random.key(0), 2)
+
+    def turn(run, alpha):
+        agent = core.Agent(core.SarsaLambda(alpha), alpha, 0.2)
+        run, _ = core.run_steps(task, agent, run, 7)
+        core.values(agent, run)
+        jax.vmap(lambda key: core.run_episodes(task, agent, key, 3))(keys)
+        return run
+
+    run = turn(turn(keys[0], 0.3), 0.3)
+    with compilations(caplog) as compiled:
+        turn(run, 0.4)
+    assert not compiled
+
+
+def test_outside_jit_a_users_code_still_sees_python_values():
+    class Optional(core.Method):
+        paid: bool
+
+        def target(self, step):
+            return step.reward * 0 + (prize if self.paid else 0)
+
+    for prize in (1, 2):
+        agent = core.Agent(Optional(True), 1.0, 0.2)
+        run, _ = core.run_steps(MODEL.task(), agent, jax.random.key(0), 5)
+        assert core.values(agent, run).max() == prize
 
 
 @pytest.mark.parametrize("batch", [4097, 32_769])

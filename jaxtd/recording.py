@@ -50,9 +50,10 @@ def digest(traced: Any, *constants: Any) -> Digest:
     """The digest of a jaxpr, and of any constants that it is given as arguments."""
     text, callbacks = ADDRESS.subn("", str(traced))
     found = hashlib.sha256(text.encode())
-    for x in (*constants, *_constants(traced)):
-        is_key = jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
-        found.update(np.asarray(jax.random.key_data(x) if is_key else x).tobytes())
+    with jax.ensure_compile_time_eval():
+        for x in (*constants, *_constants(traced)):
+            is_key = jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+            found.update(np.asarray(jax.random.key_data(x) if is_key else x).tobytes())
     return Digest(found.hexdigest(), whole=not callbacks)
 
 
@@ -138,7 +139,7 @@ class Recording:
         pairs = zip(arguments, jaxpr.invars[len(constants) :], strict=True)
         with standard_types(self.x64):
             typed = (lax.convert_element_type(x, variable.aval.dtype) for x, variable in pairs)
-            return jax.core.eval_jaxpr(jaxpr, [], *constants, *typed)
+            return list(map(jnp.asarray, jax.core.eval_jaxpr(jaxpr, [], *constants, *typed)))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_program": None}  # a jaxpr cannot be pickled

@@ -1,5 +1,6 @@
 """A user's function counts for what it computes when it is given, not for which object it is."""
 
+import dataclasses
 import pickle
 
 import cloudpickle
@@ -39,6 +40,19 @@ def test_a_schedule_is_used_with_its_variables_as_they_now_stand():
         learned(alpha=halved)
 
 
+@dataclasses.dataclass
+class Flat:
+    size: float
+
+    def __call__(self, t):
+        return self.size
+
+
+@pytest.mark.parametrize("size", [1, 0.5])
+def test_so_is_an_object_that_can_be_called_even_if_it_ignores_t(size):
+    assert learned(alpha=Flat(size)) == 1 - (1 - size) ** 4
+
+
 def test_so_is_a_method():
     class Bonus(core.Method):
         def target(self, step):
@@ -73,8 +87,8 @@ def test_models_that_are_made_in_a_loop_keep_their_own_numbers(matrix):
 
 
 def test_a_model_goes_to_another_process_as_it_was_or_not_at_all():
-    fee = 1
-    model = td.MDP.from_function(lambda s, a: [(1, s, fee, True)], 1, 1)
+    fee, key = 1, jax.random.key(0)
+    model = td.MDP.from_function(lambda s, a: [(1, s, fee, jax.random.uniform(key) < 1)], 1, 1)
     assert pickle.loads(cloudpickle.dumps(model)).to_table().reward.tolist() == [1]
     fee = 2
     with pytest.raises(ValueError, match="changed since you gave it"):

@@ -81,7 +81,12 @@ def height(states: int, width: int, notes: int) -> int:
 def lay_out(columns: dict[str, Array], notes: int, word: Any) -> tuple[Array, Layout]:
     """Interleave (states, actions) and (states,) arrays into one buffer."""
     places, width, states = [], 0, len(columns["Q"])
+    columns = {name: jnp.asarray(values) for name, values in columns.items()}
     for name, values in columns.items():
+        if values.ndim > 2 or values.shape[:1] != (states,):
+            raise ValueError(
+                f"Column {name!r} must be (states,) or (states, actions), not {values.shape}."
+            )
         places.append(Column(name, width, values.shape[1:], values.dtype))
         width += places[-1].width
     rows = jnp.zeros((height(states, width, notes), width), word)
@@ -217,6 +222,9 @@ class Table:
         Returns the new value. Giving the `old` one saves reading it.
         """
         old = self.get(state, action, column) if old is None else old
+        if jnp.size(target) != 1:
+            raise ValueError(f"A target is one number, not an array of shape {jnp.shape(target)}.")
+        target = jnp.reshape(target, ()).astype(old.dtype)
         with self._one_addition():
             alpha, count = self.count(state, action)
             rate = alpha if rho is None else jnp.minimum(alpha * rho, 1)

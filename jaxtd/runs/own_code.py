@@ -1,5 +1,6 @@
 """Agents whose programs are known by what a user's schedules and methods compute now."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from chex import Numeric
 from jax import Array
 
-from jaxtd import core
+from jaxtd import checks, core
 from jaxtd.core.access import Then
 from jaxtd.core.pytree import static
 from jaxtd.core.schedules import Constant, Schedule
@@ -91,6 +92,28 @@ def typed(values: Any, dtype: str) -> np.ndarray:
     return array.astype({"f": dtype, "i": "int32"}.get(array.dtype.kind, array.dtype))
 
 
+def _check_fit(name: str, value: Any, dtype: str) -> None:
+    for leaf in jax.tree.leaves(value):
+        if (given := np.asarray(leaf)).dtype.kind not in "biuf":
+            raise TypeError(f"{name} must be a number or an array of them, not {value!r}.")
+        with np.errstate(over="ignore"):
+            kept = typed(given, dtype)
+        if not np.allclose(kept, given, equal_nan=True):
+            raise ValueError(f"{name} is too large for {kept.dtype}.")
+
+
+def _with_numbers(method: core.Method, dtype: str) -> core.Method:
+    """The method, once each of its settings is known to reach the kernel whole."""
+    floats = {}
+    for field in dataclasses.fields(method):  # type: ignore[arg-type]
+        value, name = getattr(method, field.name), f"{type(method).__name__}'s {field.name}"
+        if field.type in (float, "float") and type(value) is int:
+            value = floats[field.name] = checks.number(name, value)
+        if not field.metadata.get("static"):
+            _check_fit(name, value, dtype)
+    return method.replace(**floats)
+
+
 def recorder(shape: tuple[int, ...], dtype: str) -> Callable[[core.Agent], core.Agent]:
     """Readies the agents of one sweep, on a model of this shape. Each function is traced once."""
     schedules: dict[int, Recorded] = {}
@@ -104,8 +127,9 @@ def recorder(shape: tuple[int, ...], dtype: str) -> Callable[[core.Agent], core.
                 agent = agent.replace(**{name: schedules[id(schedule)]})
         if agent.method.built_in:
             return agent
-        if (kind := jax.tree.structure(agent.method)) not in codes:
-            codes[kind] = _code(agent.method, shape, dtype)
-        return Marked(**vars(agent), code=codes[kind])
+        method = _with_numbers(agent.method, dtype)
+        if (kind := jax.tree.structure(method)) not in codes:
+            codes[kind] = _code(method, shape, dtype)
+        return Marked(**vars(agent) | {"method": method}, code=codes[kind])
 
     return ready

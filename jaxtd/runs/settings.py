@@ -14,7 +14,7 @@ import pandas as pd
 from jaxtd import checks, core
 from jaxtd.core import schedules
 from jaxtd.core.schedules import Schedule, as_schedule, schedule_exp
-from jaxtd.core.traces import TRACES
+from jaxtd.core.traces import TRACES, Traces
 from jaxtd.models import MDP
 from jaxtd.models.labels import as_table, describe_entry
 from jaxtd.recording import standard_types
@@ -121,9 +121,16 @@ def _rate(name: str, value: Any) -> Any:
     return schedule
 
 
-def _method(value: Any) -> Any:
+def _method(model: MDP, value: Any) -> Any:
     if isinstance(value, type) and issubclass(value, core.Method):
-        value = value()
+        try:
+            value = value()
+        except TypeError as error:
+            advice = "Give each of its settings a default, or pass an instance."
+            raise TypeError(f"method: {error}. {advice}") from None
+    if isinstance(value, core.NStepSarsa | Traces):
+        for name in filter(vars(value).__contains__, FAMILY):
+            checked(model, name, getattr(value, name))
     hooks = "target", "update", "advance"
     if isinstance(value, core.Method) and all(
         getattr(type(value), x) is getattr(core.Method, x) for x in hooks
@@ -157,7 +164,7 @@ def checked(model: MDP, name: str, value: Any) -> Any:
     """One option's value, validated and in its plain form."""
     match name:
         case "method":
-            return _method(value)
+            return _method(model, value)
         case "alpha" | "epsilon" | "temperature":
             return _rate(name, value)
         case "discount":

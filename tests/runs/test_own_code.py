@@ -66,6 +66,58 @@ def test_so_is_a_method():
         assert learned(Bonus, alpha=1) == learned(Update, alpha=1) == 1 + bonus
 
 
+class Scaled(core.Method):
+    scale: float = 1.0
+    count: int = 1
+
+    def target(self, step):
+        return step.reward * self.scale * self.count * np.float64(1)
+
+
+@pytest.mark.parametrize("horizon", [10, 10**9], ids=["32-bit counts", "64-bit counts"])
+def test_a_whole_number_for_a_float_setting_is_a_float(horizon):
+    assert learned(Scaled, scale=2**40, alpha=1, horizon=horizon) == 2**40
+
+
+def test_a_column_may_come_from_numpy():
+    class Stored(core.Method):
+        def columns(self, initial):
+            return {"prize": np.full(len(initial), 1.5)}
+
+        def update(self, table, step):
+            table.learn(step.state, step.action, table.get(step.state, column="prize"))
+
+    assert learned(Stored, alpha=1) == 1.5
+
+
+class Rows(core.Method):
+    def target(self, step):
+        return jnp.stack([step.next_value, step.best_value])
+
+
+class Doubled(Scaled):
+    def columns(self, initial):
+        return {"twice": jnp.zeros(2 * len(initial))}
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        (Scaled(count=2**32 + 1), "Scaled's count is too large for int32"),
+        (Scaled(1e300), "Scaled's scale is too large for float32"),
+        (Scaled("much"), "Scaled's scale must be a number"),
+        (core.SarsaLambda(5), r"lambda_ must be in \[0, 1\]"),
+        (core.NStepSarsa(2**32 + 2), "n_step must be at most"),
+        (core.NStepSarsa, "a default, or pass an instance"),
+        (Rows, "A target is one number"),
+        (Doubled, "Column 'twice' must be"),
+    ],
+)
+def test_a_method_that_cannot_be_run_as_written_is_refused(method, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        learned(method)
+
+
 def test_a_subclass_need_define_no_hook():
     class Same(core.NStepSarsa):
         pass

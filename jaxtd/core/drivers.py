@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -13,6 +14,8 @@ from jaxtd.core.records import Book, Tally, recorded_block
 from jaxtd.core.reuse import reused
 from jaxtd.core.run import Agent, Event, Run, init, owes_updates
 from jaxtd.core.task import Task
+
+AFRESH = "Begin another from its values, with init(task, agent, key, Q=...)."
 
 
 class Episodes(NamedTuple):
@@ -35,7 +38,27 @@ class Steps(NamedTuple):
 
 
 def _begin(task: Task, agent: Agent, start: Array | Run) -> Run:
-    return start if isinstance(start, Run) else init(task, agent, start)
+    if not isinstance(start, Run):
+        return init(task, agent, start)
+    shape = start.layout.states, start.layout["Q"].width
+    if shape != task.available.shape:
+        raise ValueError(
+            f"The run has {shape} states and actions, and the task {task.available.shape}."
+        )
+    traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(agent.method))
+    if not traced and agent.method.window(task.longest) > start.layout.window:
+        raise ValueError(f"The run has no room for this method's memory at this horizon. {AFRESH}")
+    return start
+
+
+def _check_memory(agent: Agent, run: Run) -> None:
+    value = jax.ShapeDtypeStruct((), run.layout["Q"].dtype)
+    empty = jax.eval_shape(lambda x: agent.method.remember(run.layout.window, x), value)
+    wanted: Any = jax.tree.structure(empty)
+    # A 1-step method can do without the one value that it remembers.
+    spared = run.memory is None and wanted.num_leaves == 1
+    if wanted != jax.tree.structure(run.memory) and not spared:
+        raise ValueError(f"The run was begun with another kind of method. {AFRESH}")
 
 
 def _spend(
@@ -55,6 +78,7 @@ def run_episodes(task: Task, agent: Agent, start: Array | Run, n: int) -> tuple[
 
 
 def _episodes(task: Task, agent: Agent, run: Run, n: int) -> tuple[Run, Episodes]:
+    _check_memory(agent, run)
     first, word = run.position.episodes, run.words.dtype
     book = Book(by_steps=False, every=1, origin=0, spare=n)
     nothing, zero = jnp.zeros((), task.dtype), jnp.zeros((), word)
@@ -76,6 +100,7 @@ def run_steps(task: Task, agent: Agent, start: Array | Run, steps: int) -> tuple
 
 
 def _steps(task: Task, agent: Agent, run: Run, steps: int) -> tuple[Run, Steps]:
+    _check_memory(agent, run)
     first, word, width = run.position.steps, run.words.dtype, len(Steps._fields)
 
     def quota(run: Run) -> Quota:

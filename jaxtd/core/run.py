@@ -4,6 +4,7 @@ A tick takes a step in the model, or starts an episode, or applies an update lef
 last one. Giving those their own ticks keeps the common case to one row read and one choice.
 """
 
+import dataclasses
 import functools
 import math
 from typing import Any, NamedTuple
@@ -112,7 +113,7 @@ def assemble(
     columns = {"N": counts, "Q": values, **method.columns(values)}
     words, layout = lay_out(columns, method.notes(window, len(values)), word)
     memory = method.remember(window, values[position.state, position.action])
-    return Run(words, 0, position, memory, layout)
+    return Run(words, 0, position, memory, dataclasses.replace(layout, window=window))
 
 
 def init(task: Task, agent: Agent, key: Array, Q: Any = 0) -> Run:

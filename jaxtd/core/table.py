@@ -52,6 +52,7 @@ class Layout:
 
     states: int
     columns: tuple[Column, ...]
+    window: int = 0  # the past steps that there is room for
     shared: bool = False  # see `access.scatter`
     serial: bool = False
 

@@ -56,20 +56,21 @@ class _Listening(core.Table):
         self.heard.append((offset, words))
 
 
+def defines(method: core.Method, hook: str) -> bool:
+    """Whether a method has a hook of its own in place of the base class's."""
+    return getattr(type(method), hook) is not getattr(core.Method, hook)
+
+
 def _hooks(method: core.Method, initial: Array, step: core.Step) -> list[Any]:
     """What the documented hooks give and do, where a method defines them."""
-
-    def defines(hook: str) -> bool:
-        return getattr(type(method), hook) is not getattr(core.Method, hook)
-
     columns = method.columns(initial)
-    found: list[Any] = [columns, defines("target") and method.target(step)]
-    if defines("update") or defines("read"):
+    found: list[Any] = [columns, defines(method, "target") and method.target(step)]
+    if defines(method, "update") or defines(method, "read"):
         counts = jnp.zeros(initial.shape, int)
         words, layout = lay_out({"N": counts, "Q": initial, **columns}, 0, counts.dtype)
         table = _Listening(words, 0, layout, Constant(1.0))
         table.heard = []
-        if defines("update"):
+        if defines(method, "update"):
             method.update(table, step)
         found += [method.read(table, step.state), table.heard]
     return found

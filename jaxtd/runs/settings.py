@@ -132,9 +132,7 @@ def _method(model: MDP, value: Any) -> Any:
         for name in filter(vars(value).__contains__, FAMILY):
             checked(model, name, getattr(value, name))
     hooks = "target", "update", "advance"
-    if isinstance(value, core.Method) and all(
-        getattr(type(value), x) is getattr(core.Method, x) for x in hooks
-    ):
+    if isinstance(value, core.Method) and not any(own_code.defines(value, x) for x in hooks):
         raise TypeError(f"method: {type(value).__name__} must define `target` or `update`.")
     if isinstance(value, core.Method | Unsaved):
         return value

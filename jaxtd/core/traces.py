@@ -68,7 +68,8 @@ def _padded(table: Table) -> int:
 
     The excess lands on the next column, so Q, z and the mark are always written in that order.
     """
-    return table.layout["Q"].width + -table.layout["Q"].width % VECTOR
+    actions = table.layout["Q"].width
+    return actions + -actions % (VECTOR if actions <= VECTOR else 2 * VECTOR)
 
 
 def _traces(table: Table, state: Array) -> Array:
@@ -86,15 +87,18 @@ def _unpack(mark: Array, dtype: DTypeLike) -> tuple[Array, Array, Array]:
 def _leave(table: Table, memory: Recent, state: Array, action: Numeric, trace: Array) -> None:
     """Write the held traces, with a new one for `action`, and mark the state."""
     assert memory.held is not None
-    (words, scale), errors, width = memory.held, memory.errors, _padded(table)
-    place = jnp.arange(len(words), dtype=jnp.int32)
+    (words, scale), errors, width = memory.held, memory.errors, table.layout["z"].width
+    place = once(jnp.arange(len(words), dtype=jnp.int32))  # or LLVM compares it in 64 bits
     traces = jnp.where(place == action, trace, from_words(words, scale.dtype) * scale)
     row = to_words(traces, words.dtype)
-    with_mark = len(row) > width
+    with_mark = len(row) >= width + VECTOR
     if with_mark:
         row = jnp.where(place >= width, errors.epoch, row)
         for i, part in enumerate((errors.high, errors.low), width + 1):
             row = jnp.where(place == i, to_words(part, row.dtype), row)
+    if len(row) > width + VECTOR:
+        # These are the next state's counts, which cannot have changed since they were read.
+        row = jnp.where(place >= width + VECTOR, words, row)
     with table.whenever(True):
         table.set_words(state, "z", row)
         if not with_mark:

@@ -123,6 +123,13 @@ def test_traces_with_rows_of_any_width(actions, which):
     compare(model, core.Agent(method, ALPHA, EPSILON), rule, 600, seed=2, initial=0.5)
 
 
+@pytest.mark.parametrize(("actions", "which"), [(9, 10), (11, 15), (20, 10)])
+def test_traces_leave_the_counts_that_a_padded_row_overlaps(actions, which):
+    method, rule = RULES[which]
+    model = generated(4, actions=actions, discount=0.9, horizon=20)
+    compare(model, core.Agent(method, ALPHA, EPSILON), rule, 600, seed=2, initial=0.5)
+
+
 @pytest.mark.parametrize("which", [2, 5])
 def test_softmax(which):
     method, rule = RULES[which]

@@ -54,6 +54,11 @@ def word(key: tuple[Array, Array], counter: Array, purpose: Purpose) -> Array:
     return _permute(counter.astype(jnp.uint32) + key[0] + salt, key[1] + salt)
 
 
+def apart(word: Array, turn: int) -> Array:
+    """A word for a further draw, which tells nothing of this one, nor of another `turn`'s."""
+    return _permute(word, jnp.uint32(turn * GOLDEN % 2**32))
+
+
 def uniform(word: Array) -> Array:
     """A float32 in [0, 1) from a word's top 24 bits."""
     return (word >> 8).astype(jnp.int32).astype(jnp.float32) * 2.0**-24

@@ -7,10 +7,10 @@ from chex import Numeric
 from jax import Array
 
 from jaxtd.core.access import known, once
-from jaxtd.core.behaviour import total
 from jaxtd.core.method import Method, Step, Tick
 from jaxtd.core.pytree import static
 from jaxtd.core.queues import SHORT, Kept, LongQueue, ShortQueue
+from jaxtd.core.rows import total
 from jaxtd.core.table import Table
 
 LONGEST_WINDOW = 2**20

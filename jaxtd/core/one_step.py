@@ -3,8 +3,8 @@
 from jax import Array
 
 from jaxtd.core.access import once
-from jaxtd.core.behaviour import choose_at_least, maximum
 from jaxtd.core.method import Method, Step
+from jaxtd.core.rows import choose_at_least, maximum
 from jaxtd.core.table import Table
 
 

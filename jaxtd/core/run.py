@@ -16,11 +16,12 @@ from jax import Array
 
 from jaxtd.core import bits
 from jaxtd.core.access import from_words, once, rounded
-from jaxtd.core.behaviour import EpsilonGreedy, Softmax, maximum
+from jaxtd.core.behaviour import EpsilonGreedy, Softmax
 from jaxtd.core.bits import Purpose
 from jaxtd.core.method import Method, Step, Tick
 from jaxtd.core.pytree import Node, static
 from jaxtd.core.reuse import reused
+from jaxtd.core.rows import maximum
 from jaxtd.core.schedules import as_schedule
 from jaxtd.core.table import Layout, Table, Update, lay_out
 from jaxtd.core.task import Draw, Task

@@ -57,7 +57,8 @@ class Exp(Formula):
     end: Numeric = 0
 
     def at(self, t: Numeric, xp: ModuleType) -> Any:
-        return xp.maximum(self.start * xp.exp(-self.decay * (t - 1)), self.end)
+        value = self.start * xp.exp(-self.decay * (t - 1))
+        return xp.where(value < self.end, self.end, value)  # faster than `maximum`
 
     def for_block(self, runs: float) -> Schedule:
         if not self.built_in:

@@ -23,7 +23,7 @@ from jaxtd.core.access import (
     to_words,
     unsplit,
 )
-from jaxtd.core.behaviour import total
+from jaxtd.core.rows import subtotals, total
 from jaxtd.core.schedules import Constant, Schedule
 
 LINE = 16  # words in a cache line; each run in a batch starts on one
@@ -203,7 +203,8 @@ class Table:
         dtype = self.layout["Q"].dtype
         constant = isinstance(self.alpha, Constant)
         # A constant step size leaves the counts unread, unless they are printed.
-        latest, count = self._latest, total(self.get(state, column="N")) + 1
+        latest = self._latest
+        count = total(self.get_words(state, "N", self.layout["N"].width, then=subtotals)) + 1
         if constant:
             self._latest = latest
         self._write(state, action, 1, "N", add=True)

@@ -10,8 +10,8 @@ from jax import Array
 
 from jaxtd.core import bits
 from jaxtd.core.access import after, from_words, gather, once, pick, rounded, together
-from jaxtd.core.behaviour import maximum, total
 from jaxtd.core.pytree import Node, static
+from jaxtd.core.rows import maximum, total
 
 COMPARED = 8  # weights, up to which each is compared with every other
 

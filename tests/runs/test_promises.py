@@ -30,6 +30,14 @@ def test_a_run_is_the_same_at_every_width(options):
     assert not job._unfusable
 
 
+@pytest.mark.parametrize(("family", "actions"), [("expected_sarsa", 37), ("softmax", 21)])
+def test_many_actions_are_the_same_at_every_width(family, actions):
+    model, options = generated(1, actions=actions, discount=0.95, horizon=25), FAMILIES[family]
+    wide = td.sweep(model, seeds=64, n=30, workers=1, **options)
+    assert_same(wide.solution(seed=50), td.solve_MDP_TD(model, seed=50, n=30, **options))
+    assert not job._unfusable
+
+
 def test_a_function_with_many_outcomes_is_the_same_at_every_width_and_in_one_kernel():
     def spread(state, action):
         others = jnp.arange(70)

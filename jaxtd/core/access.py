@@ -66,11 +66,15 @@ def _either(a: Array, b: Array) -> Array:
     return from_words(to_words(a, word) | to_words(b, word), a.dtype)
 
 
-def together(*values: Array) -> tuple[Array, ...]:
+def together(*values: Array, perhaps: tuple[Array, ...] = ()) -> tuple[Array, ...]:
     """Compute values of one shape `once`, and in one loop, which keeps shared work in registers.
 
     On the CPU only a reduction can have several results, so each is or-ed with itself.
+    Values that are `perhaps` unused join the loop only where XLA would then drop them.
     """
+    if OLD_XLA and perhaps:
+        return *together(*values), *perhaps
+    values += perhaps
     if not _for_cpu():
         return values
     doubled = tuple(lax.broadcast_in_dim(x, (*x.shape, 2), range(x.ndim)) for x in values)

@@ -20,8 +20,13 @@ class Choice(NamedTuple):
     action: Array
     value: Array  # of this action
     best: Array
+    ties: Array  # how many actions are best
     probability: Array  # of this action under the behaviour policy
     expected: Array  # the state's value under the behaviour policy
+
+
+def _ties(row: Array, best: Array) -> Array:
+    return total((row == best).astype(row.dtype))
 
 
 class EpsilonGreedy(Node):
@@ -36,12 +41,14 @@ class EpsilonGreedy(Node):
         floor = jnp.where(explore, jnp.finfo(row.dtype).min, best)
         # The golden ratio spreads any interval of words evenly, so one word serves both draws.
         drawn = choose_at_least(row, floor, word * jnp.uint32(bits.GOLDEN), held)
-        action, value, best = together(*drawn, jnp.asarray(best, row.dtype))
-
-        options, ties = (total(x.astype(row.dtype)) for x in (available, row == best))
+        sums = total(available.astype(row.dtype)), total(jnp.where(available, row, 0))
+        # One loop turns the runs' rows into columns for all of these.
+        action, value, best, ties, options, whole = together(
+            *drawn, jnp.asarray(best, row.dtype), perhaps=(_ties(row, best), *sums)
+        )
         probability = epsilon / options + jnp.where(value == best, 1 - epsilon, 0) / ties
-        mean = total(jnp.where(available, row, 0)) / options
-        return Choice(action, value, best, probability, best + rounded(epsilon * (mean - best)))
+        expected = best + rounded(epsilon * (whole / options - best))
+        return Choice(action, value, best, ties, probability, expected)
 
 
 class Softmax(Node):
@@ -72,4 +79,4 @@ class Softmax(Node):
             row = jnp.stack(values)
         action = once(jnp.where(held < 0, drawn, held))
         value = once(take(row, action))
-        return Choice(action, value, best, weight(value) / whole, earned / whole)
+        return Choice(action, value, best, _ties(row, best), weight(value) / whole, earned / whole)

@@ -42,6 +42,7 @@ class Tick(NamedTuple):
     taken: Array  # a step was taken in the model
     started: Array  # an episode was begun
     gamma: Array
+    ties: Array  # how many of the next state's actions are best
     prepared: Any  # by `prepare`
     seen: Any  # by `look`
 

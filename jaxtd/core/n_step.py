@@ -10,7 +10,6 @@ from jaxtd.core.access import known, once
 from jaxtd.core.method import Method, Step, Tick
 from jaxtd.core.pytree import static
 from jaxtd.core.queues import SHORT, Kept, LongQueue, ShortQueue
-from jaxtd.core.rows import total
 from jaxtd.core.table import Table
 
 LONGEST_WINDOW = 2**20
@@ -26,10 +25,10 @@ class Streak(NamedTuple):
     product: Array
 
     def extend(self, step: Step, tick: Tick) -> "Streak":
-        ties = total((step.next_values == step.best_value).astype(self.product.dtype))
         counts = tick.taken & ~step.ended
         broken = once(tick.started | (counts & (step.next_value != step.best_value)))
-        product = jnp.where(counts, self.product / (ties * step.next_probability), self.product)
+        chance = tick.ties * step.next_probability
+        product = jnp.where(counts, self.product / chance, self.product)
         steps = self.steps + tick.taken.astype(jnp.int32)
         return once(Streak(jnp.where(broken, 0, steps), jnp.where(broken, 1, product)))
 

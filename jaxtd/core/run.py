@@ -205,9 +205,8 @@ def tick(task: Task, agent: Agent, run: Run, live: Array) -> tuple[Run, Event]:
         over=over,
         random=word(Purpose.METHOD),
     )
-    memory = method.advance(
-        table, run.memory, step, Tick(live, taken, moved & between, gamma, prepared, seen)
-    )
+    moment = Tick(live, taken, moved & between, gamma, choice.ties, prepared, seen)
+    memory = method.advance(table, run.memory, step, moment)
     finished = (live & over & ~method.busy(memory)) | lapped
 
     position = now._replace(state=next_state, action=choice.action, length=length)

@@ -81,7 +81,8 @@ class OutcomeTable(Node):
     """
 
     rows: Array  # (rows * width,) words
-    spans: Array | None  # (lists * 2,) first row and row mask; None if list i starts at row i
+    spans: Array | None  # (lists * 2,) first row and row mask; None if the pairs' lists are alike
+    mask: Array | None  # that of lists which are alike; None if each is one row
     start_mask: Array | None  # None if the start's list is one row
     pairs: int = static()  # the number of lists before the start's
     row: Row = static()
@@ -91,7 +92,10 @@ class OutcomeTable(Node):
     ) -> Outcome:
         """Draw an outcome of the action, or a start state where `restart` is set."""
         row = jnp.where(restart, self.pairs, state * actions + action)
-        mask: Numeric = 0 if self.start_mask is None else jnp.where(restart, self.start_mask, 0)
+        start_mask, mask = (0 if x is None else x for x in (self.start_mask, self.mask))
+        row *= mask + 1
+        if self.start_mask is not None or self.mask is not None:
+            mask = jnp.where(restart, start_mask, mask)
         if self.spans is not None:
             first = pick(self.spans, 2 * row)
             row, mask = first, pick(self.spans, after(2 * row + 1, first))

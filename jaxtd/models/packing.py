@@ -13,6 +13,7 @@ CERTAIN = Row(codes=(3,), rewards=(0,), edges=())
 ONE_REWARD = Row(codes=(1, 3), rewards=(0, 0), edges=(2,))  # where only the start is random
 TWO = Row(codes=(0, 1), rewards=(2, 3), edges=(7,))
 THREE = Row(codes=(0, 1, 2), rewards=(3, 4, 5), edges=(6, 7))  # as in a slippery gridworld
+SLACK = 1.25  # times the memory, at the most, to make all lists alike
 CHUNK, THREADS = 2**17, 4  # outcomes packed at a time by each thread, to bound temporaries
 
 
@@ -66,6 +67,25 @@ def _row(longest: int, starts: int, noisy: bool) -> Row:
     return row._replace(noise=tuple(row.width + i for i in row.codes)) if noisy else row
 
 
+def _lay_out(sizes: np.ndarray, noisy: bool) -> tuple[Row, np.ndarray]:
+    """The row for lists of these sizes, the last of which is the start's, and how many each has."""
+
+    def rows_in(row: Row) -> np.ndarray:
+        rows, long = np.ones(len(sizes), np.int64), sizes > len(row.codes)
+        rows[long] = 2 ** np.ceil(np.log2(sizes[long]))
+        return rows
+
+    row = _row(sizes[:-1].max(initial=1), sizes[-1], noisy)
+    rows = rows_in(row)
+    most = rows[:-1].max(initial=1)
+    if most > 1 and most * len(rows[:-1]) <= SLACK * rows[:-1].sum():
+        # Alias tables of one size are found without a look-up, and need two outcomes to a row.
+        row = _row(2, sizes[-1], noisy)
+        rows = rows_in(row)
+        rows[:-1] = most
+    return row, rows
+
+
 def _fill(
     lists: Outcomes, firsts: np.ndarray, rows: np.ndarray, words: np.ndarray, row: Row
 ) -> None:
@@ -104,9 +124,7 @@ def pack(
         raise ValueError("A reward is too large for float32. Use dtype='float64'.")
 
     sizes = np.concatenate([np.diff(x.offsets) for x in lists])
-    row = _row(sizes[:-1].max(initial=1), sizes[-1], lists[0].noise is not None)
-    rows, long = np.ones(len(sizes), np.int32), sizes > len(row.codes)
-    rows[long] = 2 ** np.ceil(np.log2(sizes[long]))
+    row, rows = _lay_out(sizes, lists[0].noise is not None)
     firsts = np.cumsum(rows) - rows
     shape = int(firsts[-1] + rows[-1]), row.width
     if shape[0] * shape[1] >= 2**31:
@@ -117,9 +135,8 @@ def pack(
     if outcomes is not None:
         _fill(outcomes, firsts[:-1], rows[:-1], words, row)
     _fill(lists[-1], firsts[-1:], rows[-1:], words, row)
-    spans = (
-        np.stack([firsts, rows - 1], 1, dtype=np.int32).ravel()
-        if rows[:-1].max(initial=1) > 1
-        else None
-    )
-    return OutcomeTable(words.ravel(), spans, (rows[-1] - 1) or None, len(sizes) - 1, row)  # type: ignore[arg-type]
+    masks = (rows - 1).astype(np.int32)
+    alike = (masks[:-1] == masks[0]).all()
+    spans = None if alike else np.stack([firsts, masks], 1, dtype=np.int32).ravel()
+    mask = masks[0] if alike and outcomes is not None else 0
+    return OutcomeTable(words.ravel(), spans, mask or None, masks[-1] or None, len(sizes) - 1, row)  # type: ignore[arg-type]

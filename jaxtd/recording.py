@@ -14,7 +14,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
+from jax.extend.core import Literal
+
+from jaxtd import rewriting
 
 ADDRESS = re.compile(r" at 0x\w+")  # in the name of a callback
 
@@ -57,45 +59,6 @@ def digest(traced: Any, *constants: Any) -> Digest:
     return Digest(found.hexdigest(), whole=not callbacks)
 
 
-def _is_float(atom: Any) -> bool:
-    return not atom.aval.shape and jnp.issubdtype(atom.aval.dtype, jnp.floating)
-
-
-def _rounded(equation: JaxprEqn) -> list[JaxprEqn]:
-    """The equation, followed by `core.access.rounded` if it is a product."""
-    if equation.primitive is not lax.mul_p or not _is_float(equation.outvars[0]):
-        return [equation]
-    aval: Any = equation.outvars[0].aval
-    product, kept = Var(aval), Var(aval.update(dtype=np.dtype(bool), weak_type=False))
-    options: Any = [kept, Literal(aval.dtype.type(np.nan), aval), product]
-    return [
-        equation.replace(outvars=[product]),
-        equation.replace(primitive=lax.eq_p, params={}, invars=[product] * 2, outvars=[kept]),
-        equation.replace(primitive=lax.select_n_p, params={}, invars=options),
-    ]
-
-
-def _lifted(jaxpr: Jaxpr) -> tuple[Jaxpr, tuple[float, ...]]:
-    """The jaxpr with its floats as further arguments and its products rounded, and those floats."""
-    numbers: dict[Var, float] = {}
-
-    def lift(atom: Any) -> Any:
-        if not isinstance(atom, Literal) or not _is_float(atom):
-            return atom
-        numbers[variable := Var(atom.aval)] = float(atom.val)
-        return variable
-
-    # A power is slow, and slower still if the compiler does not know its numbers.
-    equations = [
-        x if x.primitive is lax.pow_p else x.replace(invars=list(map(lift, x.invars)))
-        for x in jaxpr.eqns
-    ]
-    equations = [x for equation in equations for x in _rounded(equation)]
-    results = list(map(lift, jaxpr.outvars))
-    jaxpr = jaxpr.replace(invars=[*jaxpr.invars, *numbers], eqns=equations, outvars=results)
-    return jaxpr, tuple(numbers.values())
-
-
 class Recording:
     """A function traced for arguments of fixed types. Recordings that compute alike are equal.
 
@@ -118,7 +81,7 @@ class Recording:
         jaxpr = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
         self.numbers: tuple[float, ...] = ()
         if lift:
-            jaxpr, self.numbers = _lifted(jaxpr)
+            jaxpr, self.numbers = rewriting.lifted(jaxpr)
         self.digest = digest(jaxpr, *constants)
         self._key = self.digest, None if self.digest.whole else function
         self._program: tuple[Any, list[Any]] | None = jaxpr, constants
@@ -133,11 +96,13 @@ class Recording:
             )
         return again._program
 
-    def __call__(self, *arguments: Any) -> list[Any]:
+    def __call__(self, *arguments: Any, tuned: bool = False) -> list[Any]:
+        """Its results, as written or as `rewriting.tuned` for the learning loop."""
         self._program = self._program or self._again()
         jaxpr, constants = self._program  # type: ignore[misc]
         pairs = zip(arguments, jaxpr.invars[len(constants) :], strict=True)
         with standard_types(self.x64):
+            jaxpr = rewriting.tuned(jaxpr) if tuned else jaxpr
             typed = (lax.convert_element_type(x, variable.aval.dtype) for x, variable in pairs)
             return list(map(jnp.asarray, jax.core.eval_jaxpr(jaxpr, [], *constants, *typed)))
 

@@ -27,6 +27,10 @@ class Recorded(Schedule):
     recording: Recording = static()
 
     def __call__(self, t: Numeric) -> Array:
+        return self.recording(t, *self.numbers, tuned=True)[0]
+
+    def as_written(self, t: Numeric) -> Array:
+        """Its value to the last digit, by which it may just reach a limit."""
         return self.recording(t, *self.numbers)[0]
 
 

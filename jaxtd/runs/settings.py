@@ -83,8 +83,8 @@ def _probe(schedule: Schedule) -> np.ndarray:
 
 
 @jax.jit
-def _try_schedule(schedule: Schedule) -> jax.Array:
-    return jax.vmap(schedule)(jnp.asarray(PROBES))
+def _try_schedule(schedule: own_code.Recorded) -> jax.Array:
+    return jax.vmap(schedule.as_written)(jnp.asarray(PROBES))
 
 
 def _rate(name: str, value: Any) -> Any:

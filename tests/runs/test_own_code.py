@@ -12,7 +12,9 @@ import pytest
 
 import jaxtd as td
 from jaxtd import core
+from jaxtd.core.schedules import as_schedule
 from jaxtd.recording import Recording
+from jaxtd.runs import own_code
 from tests.helpers import assert_same, compilations, generated
 
 # Four episodes of one step, which pays 1, leave a value of 1 less the product of (1 - alpha).
@@ -174,6 +176,40 @@ def test_schedules_of_one_form_share_a_program(caplog):
     np.testing.assert_allclose(study.data.Q.squeeze(), 1 - left, rtol=1e-6)
 
 
+def test_powers_with_any_exponents_share_a_program(caplog):
+    td.sweep(ONE_STEP, n=4, alpha=[lambda t: (t + 1) ** -0.5, lambda t: (t + 1) ** -1.0], workers=1)
+    with compilations(caplog) as compiled:
+        rates = [lambda t: (t + 1) ** -0.6, lambda t: (t + 2) ** -0.8]
+        study = td.sweep(ONE_STEP, n=4, alpha=rates, workers=1)
+    assert not compiled
+    left = [np.prod(1 - rate(np.arange(1, 5))) for rate in rates]
+    np.testing.assert_allclose(1 - study.data.Q.squeeze(), left, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "rate",
+    [
+        lambda t: t**-0.7,
+        lambda t: 0.999**t,
+        lambda t: (t - 1) ** 0.0 * 0.0**t,
+        lambda t: 0.5 + 0.25 * (-1.0) ** t,
+        lambda t: 0.5 ** (t // 100).astype(int),
+        lambda t: 1 / jnp.ceil(t**0.5),
+        lambda t: 1 / (t**0.5).astype(int),
+        lambda t: jnp.where(t**0.5 <= 7, 1, 0.5),
+    ],
+)
+def test_a_power_keeps_its_value(rate):
+    counts = np.arange(1, 5000, dtype="f4")
+    found = jax.jit(jax.vmap(own_code.record(as_schedule(rate), "float32")))(counts)
+    np.testing.assert_allclose(found, rate(jnp.asarray(counts)), rtol=1e-5)
+
+
+def test_a_power_may_just_reach_1():
+    rates = [lambda t, k=k: k / (t - 1 + k * k) ** 0.5 for k in np.arange(1.0, 30).tolist()]
+    np.testing.assert_allclose(td.sweep(ONE_STEP, n=1, alpha=rates).data.Q, 1, rtol=1e-6)
+
+
 def test_a_schedule_that_adds_products_is_the_same_at_every_width():
     def rate(t):
         return 0.3 * jnp.exp(-0.013 * t) + 0.27 * (1 / (1 + 0.07 * t))
@@ -215,7 +251,7 @@ def calling_back(value):
 
 
 def raising(exponent):
-    return lambda t: t ** (exponent / 4)
+    return lambda t: t**exponent
 
 
 @pytest.mark.parametrize("make", [looking_up, branching, drawing, calling_back, raising])

@@ -1,0 +1,78 @@
+"""Changes to the jaxpr of a user's schedule, which make it run as a built-in one does."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
+
+from jaxtd.core.access import rounded
+
+# These give a float that a small change in their floats changes little, unlike `floor` or `<`.
+CONTINUOUS = {
+    *("add", "sub", "mul", "div", "neg", "abs", "min", "max", "select_n", "convert_element_type"),
+    *("pow", "integer_pow", "sqrt", "exp", "log", "log1p", "jit"),
+}
+
+
+def _is_float(atom: Any) -> bool:
+    return not atom.aval.shape and jnp.issubdtype(atom.aval.dtype, jnp.floating)
+
+
+def lifted(jaxpr: Jaxpr) -> tuple[Jaxpr, tuple[float, ...]]:
+    """The jaxpr with its floats as further arguments, and those floats."""
+    numbers: dict[Var, float] = {}
+
+    def lift(atom: Any) -> Any:
+        if not isinstance(atom, Literal) or not _is_float(atom):
+            return atom
+        numbers[variable := Var(atom.aval)] = float(atom.val)
+        return variable
+
+    equations = [x.replace(invars=list(map(lift, x.invars))) for x in jaxpr.eqns]
+    results = list(map(lift, jaxpr.outvars))
+    jaxpr = jaxpr.replace(invars=[*jaxpr.invars, *numbers], eqns=equations, outvars=results)
+    return jaxpr, tuple(numbers.values())
+
+
+@jax.jit
+def _product(a: Array, b: Array) -> Array:
+    return rounded(a * b)
+
+
+@jax.jit
+def _power(base: Array, exponent: Array) -> Array:
+    """A power is a scalar library call on the CPU, whereas exp and log are vectorised."""
+    exponent = exponent.astype(base.dtype)
+    size = rounded(jnp.exp(jnp.where(exponent == 0, 0, exponent * jnp.log(jnp.abs(base)))))
+    return jnp.where((base < 0) & (jnp.floor(exponent / 2) != exponent / 2), -size, size)
+
+
+def _calling(function: Callable[..., Array], equation: JaxprEqn) -> JaxprEqn:
+    """A call of a jitted function, in this equation's place."""
+    (call,) = jax.make_jaxpr(function)(*(x.aval for x in equation.invars)).eqns
+    return call.replace(invars=equation.invars, outvars=equation.outvars)
+
+
+def _is_continuous(equation: JaxprEqn) -> bool:
+    inner = equation.params["jaxpr"].eqns if equation.primitive.name == "jit" else ()
+    return (
+        equation.primitive.name in CONTINUOUS
+        and all(map(_is_float, equation.outvars))
+        and all(map(_is_continuous, inner))
+    )
+
+
+def tuned(jaxpr: Jaxpr) -> Jaxpr:
+    """Round each product, and speed up each power whose last digits nothing later can magnify."""
+    equations, smooth = [], True
+    for equation in reversed(jaxpr.eqns):
+        smooth = smooth and _is_continuous(equation)
+        if equation.primitive is lax.mul_p and _is_float(equation.outvars[0]):
+            equation = _calling(_product, equation)
+        elif equation.primitive is lax.pow_p and smooth:
+            equation = _calling(_power, equation)
+        equations.append(equation)
+    return jaxpr.replace(eqns=equations[::-1])

@@ -203,8 +203,8 @@ class Table:
         dtype = self.layout["Q"].dtype
         constant = isinstance(self.alpha, Constant)
         # A constant step size leaves the counts unread, unless they are printed.
-        latest = self._latest
-        count = total(self.get_words(state, "N", self.layout["N"].width, then=subtotals)) + 1
+        latest, then = self._latest, by_device(subtotals, None)  # which would be a launch
+        count = total(self.get_words(state, "N", self.layout["N"].width, then)) + 1
         if constant:
             self._latest = latest
         self._write(state, action, 1, "N", add=True)

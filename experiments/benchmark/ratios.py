@@ -93,7 +93,7 @@ def wide(quick):
     """One thing changed at a time from Q-learning on the cliff, then the headline on schedules."""
     cliff, garnet, sarsa = td.models.cliff_walking, td.models.garnet, METHODS["Sarsa"]
     traces, dozen = METHODS["Sarsa(0.9)"], np.linspace(0.05, 0.6, 12).tolist()
-    small = {"seeds": 256, "n": 200}
+    small, expected = {"seeds": 256, "n": 200}, METHODS["Expected Sarsa"]
     cases = [
         *((f"{n}-step Sarsa", cliff, sarsa | {"n_step": n}) for n in (2, 16, 64, math.inf)),
         *(
@@ -125,6 +125,8 @@ def wide(quick):
         ),
         ("a million states", lambda: garnet(10**6, 4, 3), {"seeds": 16, "n": 10_000}),
         *((f"{a} actions", functools.partial(garnet, 100, a, 3), small) for a in (10, 30, 100)),
+        ("10 actions, Sarsa(0.9)", lambda: garnet(100, 10, 3), small | traces),
+        ("30 actions, Expected Sarsa", lambda: garnet(100, 30, 3), small | expected),
         ("1 outcome", lambda: garnet(1000, 4, 1), {}),
         ("20 outcomes", lambda: garnet(200, 4, 20), {}),
         ("1,000 outcomes", lambda: garnet(1000, 2, 1000), small),

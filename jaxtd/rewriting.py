@@ -10,10 +10,10 @@ from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
 from jaxtd.core.access import rounded
 
-# These give a float that a small change in their floats changes little, unlike `floor` or `<`.
-CONTINUOUS = {
-    *("add", "sub", "mul", "div", "neg", "abs", "min", "max", "select_n", "convert_element_type"),
-    *("pow", "integer_pow", "sqrt", "exp", "log", "log1p", "jit"),
+# These bear a change in the last digits of their floats, unlike `floor`, `<` or a root near 0.
+ARITHMETIC = {
+    *("add", "sub", "mul", "div", "neg", "abs", "min", "max", "integer_pow", "exp"),
+    *("select_n", "convert_element_type", "jit"),
 }
 
 
@@ -56,23 +56,26 @@ def _calling(function: Callable[..., Array], equation: JaxprEqn) -> JaxprEqn:
     return call.replace(invars=equation.invars, outvars=equation.outvars)
 
 
-def _is_continuous(equation: JaxprEqn) -> bool:
+def _is_arithmetic(equation: JaxprEqn) -> bool:
     inner = equation.params["jaxpr"].eqns if equation.primitive.name == "jit" else ()
     return (
-        equation.primitive.name in CONTINUOUS
+        equation.primitive.name in ARITHMETIC
         and all(map(_is_float, equation.outvars))
-        and all(map(_is_continuous, inner))
+        and all(map(_is_arithmetic, inner))
     )
 
 
 def tuned(jaxpr: Jaxpr) -> Jaxpr:
-    """Round each product, and speed up each power whose last digits nothing later can magnify."""
-    equations, smooth = [], True
+    """Round each product, and speed up each power that only arithmetic depends on."""
+    equations: list[JaxprEqn] = []
+    exact: set[Var] = set()
     for equation in reversed(jaxpr.eqns):
-        smooth = smooth and _is_continuous(equation)
+        free = exact.isdisjoint(equation.outvars) and all(map(_is_float, equation.outvars))
+        if not (free and _is_arithmetic(equation)):
+            exact.update(x for x in equation.invars if isinstance(x, Var))
         if equation.primitive is lax.mul_p and _is_float(equation.outvars[0]):
             equation = _calling(_product, equation)
-        elif equation.primitive is lax.pow_p and smooth:
+        elif equation.primitive is lax.pow_p and free:
             equation = _calling(_power, equation)
         equations.append(equation)
     return jaxpr.replace(eqns=equations[::-1])

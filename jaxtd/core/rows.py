@@ -99,9 +99,8 @@ def choose_by_weight(row: Array, word: Array, weight: Term = jnp.asarray) -> tup
     column, whole = together(*choose_by_weight(once(_column_sums(row, weight)), word))
     width = _width(row)
     weights = (weight(pick(row, first + column)) for first in _firsts(row, width))
-    layer, _ = _by_edges(
-        _counted_once(row, width, weights, column), once(bits.apart(word, len(row)))
-    )
+    fresh = once(bits.apart(word, len(row)))
+    layer, _ = _by_edges(_counted_once(row, width, weights, column), fresh)
     return jnp.minimum(layer * width, len(row) - width) + column, whole
 
 

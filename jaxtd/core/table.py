@@ -203,7 +203,8 @@ class Table:
         dtype = self.layout["Q"].dtype
         constant = isinstance(self.alpha, Constant)
         # A constant step size leaves the counts unread, unless they are printed.
-        latest, then = self._latest, by_device(subtotals, None)  # which would be a launch
+        latest = self._latest
+        then = by_device(subtotals, None)  # on an accelerator they would cost a launch
         count = total(self.get_words(state, "N", self.layout["N"].width, then)) + 1
         if constant:
             self._latest = latest

@@ -197,6 +197,8 @@ def test_powers_with_any_exponents_share_a_program(caplog):
         lambda t: 1 / jnp.ceil(t**0.5),
         lambda t: 1 / (t**0.5).astype(int),
         lambda t: jnp.where(t**0.5 <= 7, 1, 0.5),
+        lambda t: jnp.sqrt(jnp.abs(7 - t**0.5) / 70),
+        lambda t: 0.5 + 0.25 * (-1.0) ** ((t % 50) ** 2.0),
     ],
 )
 def test_a_power_keeps_its_value(rate):

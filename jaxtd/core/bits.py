@@ -34,7 +34,7 @@ def _permute(x: Array, key: Array) -> Array:
 def stream(first: Array, second: Array) -> tuple[Array, Array]:
     """Scramble a key's two words, one to one, so that neighbouring seeds share nothing."""
     for turn in range(1, 4):
-        first, second = second, first ^ _permute(second, jnp.uint32(turn * GOLDEN % 2**32))
+        first, second = second, first ^ apart(second, turn)
     return first, second
 
 

@@ -4,9 +4,15 @@ import enum
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
+
+from jaxtd.core.access import once
 
 GOLDEN = 0x9E3779B9  # 2**32 over the golden ratio, whose multiples spread evenly
+QUANTILE = (  # two polynomials, highest power first
+    (4.53642210148e-5, 0.0204231210245, 0.342242088547, 1.0, 0.322232431088),
+    (0.0038560700634, 0.10353775285, 0.531103462366, 0.588581570495, 0.099348462606),
+)
 
 
 class Purpose(enum.IntEnum):
@@ -65,5 +71,12 @@ def uniform(word: Array) -> Array:
 
 
 def normal(word: Array) -> Array:
-    """A standard normal float32."""
-    return 2**0.5 * lax.erf_inv(2 * uniform(word) + (2.0**-24 - 1))
+    """A standard normal float32, by the quantile function of Odeh and Evans (1974).
+
+    `erf_inv` is one long chain of operations, and takes several times as long on the CPU.
+    """
+    signed = once(word).astype(jnp.int32)
+    tail = (jnp.where(signed < 0, ~signed, signed).astype(jnp.float32) + 0.5) * 2.0**-32
+    t = jnp.sqrt(-2 * once(jnp.log(tail)))
+    above, below = (jnp.polyval(jnp.float32(x), t) for x in QUANTILE)
+    return once(jnp.where(signed < 0, 1, -1) * (t - above / below))

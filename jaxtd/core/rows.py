@@ -49,6 +49,21 @@ def _column_sums(row: Array, term: Term) -> Array:
     return _fold(row, _width(row), map(term, _layers(row, _width(row))))
 
 
+def column_sums(row: Array, term: Term = jnp.asarray) -> Array:
+    """A long row's terms, summed over its layers."""
+    return once(_column_sums(row, term))
+
+
+def in_column(
+    row: Array, column: Array, draw: Callable[[list[Array]], Array], term: Term = jnp.asarray
+) -> Array:
+    """The entry of a long row that `draw` picks, given the terms of one of its `column_sums`."""
+    width = _width(row)
+    terms = (term(pick(row, first + column)) for first in _firsts(row, width))
+    layer = draw(_counted_once(row, width, terms, column))
+    return jnp.minimum(layer * width, len(row) - width) + column
+
+
 def subtotals(counts: Array) -> Array:
     """Fewer integers with the same sum. Taken as a row is read, they save copying it."""
     if len(counts) > SHORT:
@@ -59,7 +74,7 @@ def subtotals(counts: Array) -> Array:
 def total(row: Array, term: Term = jnp.asarray) -> Array:
     """The sum of a term over actions."""
     if len(row) > SHORT:
-        return total(once(_column_sums(row, term)))
+        return total(column_sums(row, term))
     return functools.reduce(jnp.add, term(row))
 
 
@@ -96,12 +111,9 @@ def choose_by_weight(row: Array, word: Array, weight: Term = jnp.asarray) -> tup
     if len(row) <= UNROLLED:
         return _by_edges(weight(row), word)
     # First a column, then one of its layers.
-    column, whole = together(*choose_by_weight(once(_column_sums(row, weight)), word))
-    width = _width(row)
-    weights = (weight(pick(row, first + column)) for first in _firsts(row, width))
+    column, whole = together(*choose_by_weight(column_sums(row, weight), word))
     fresh = once(bits.apart(word, len(row)))
-    layer, _ = _by_edges(_counted_once(row, width, weights, column), fresh)
-    return jnp.minimum(layer * width, len(row) - width) + column, whole
+    return in_column(row, column, lambda weights: _by_edges(weights, fresh)[0], weight), whole
 
 
 def _choose_flag(flags: Array, size: int, word: Array) -> Array:

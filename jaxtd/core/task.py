@@ -3,17 +3,13 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from chex import Numeric
 from jax import Array
 
-from jaxtd.core import bits
-from jaxtd.core.access import after, from_words, gather, once, pick, rounded, together
+from jaxtd.core.access import after, from_words, gather, once, pick, together
+from jaxtd.core.draws import Draw
 from jaxtd.core.pytree import Node, static
-from jaxtd.core.rows import maximum, total
-
-COMPARED = 8  # weights, up to which each is compared with every other
 
 
 class Outcome(NamedTuple):
@@ -22,42 +18,6 @@ class Outcome(NamedTuple):
     state: Array
     reward: Array
     ends: Array
-
-
-class Draw(NamedTuple):
-    """The random words for one outcome."""
-
-    coarse: Array
-    fine: Array  # 32 further bits, so that a probability of 1e-9 is resolved
-    noise: Array
-
-    def fraction(self, mask: Numeric = 0) -> Array:
-        """A uniform number, precise near 0, from the bits that `mask` did not spend on a row."""
-        mask = jnp.asarray(mask, jnp.uint32)
-        tail = (mask + 1).astype(jnp.float32) * (self.fine.astype(jnp.float32) * 2.0**-32)
-        # Rounding can give 1, which would reach outcomes of probability 0.
-        return jnp.minimum(
-            ((self.coarse & ~mask).astype(jnp.float32) + tail) * 2.0**-32, 1 - 2**-24
-        )
-
-    def fresh(self) -> "Draw":
-        """Words for a further choice, which tell nothing of the last."""
-        return Draw(*bits.stream(self.coarse, self.fine), self.noise)
-
-    def among(self, weights: Array) -> Array:
-        """An index, with probability proportional to its weight."""
-        if len(weights) > COMPARED:
-            # First a group, then one of its members.
-            groups = jnp.pad(weights, (0, -len(weights) % COMPARED)).reshape(COMPARED, -1)
-            group = self.among(jax.vmap(total)(groups))
-            return group * groups.shape[1] + self.fresh().among(groups[group])
-        # Cumulate rarest first, so that a small weight is not absorbed by a large one.
-        order = jnp.arange(len(weights), dtype=jnp.int32)
-        mine, others = weights[:, None], weights[None, :]
-        earlier = (others < mine) | ((others == mine) & (order[None, :] <= order[:, None]))
-        edges = jax.vmap(total)(jnp.where(earlier, others, 0))
-        point = self.fraction().astype(edges.dtype) * maximum(edges)
-        return jnp.argmin(jnp.where(edges > point, edges, jnp.inf)).astype(jnp.int32)
 
 
 class Row(NamedTuple):
@@ -106,8 +66,7 @@ class OutcomeTable(Node):
         code, reward = code.astype(jnp.int32), from_words(reward, dtype)
         if noisy:
             spread = pick(self.rows, after(noisy[0], reward))
-            noise = from_words(spread, dtype) * bits.normal(draw.noise).astype(dtype)
-            reward = once(reward + rounded(noise))
+            reward = draw.blurred(reward, from_words(spread, dtype))
         return Outcome(code >> 1, reward, code & 1 == 1)
 
     def _slot(self, at: Array, fraction: Array) -> tuple[Array, ...]:
@@ -130,6 +89,7 @@ class OutcomeFunction(Node):
     terminal: Array  # (states,)
     # (state, action) -> probability, next state, reward, ends, noise; each (outcomes,)
     function: Callable[[Array, Array], tuple[Array, ...]] = static()
+    noisy: bool = static()
 
     def sample(
         self, state: Array, action: Array, actions: int, restart: Array, draw: Draw
@@ -143,12 +103,12 @@ class OutcomeFunction(Node):
         def drawn(values: Array, dtype: Any) -> Array:
             return values.at[chosen].get(mode="promise_in_bounds").astype(dtype)
 
-        state = jnp.clip(drawn(next_state, jnp.int32), 0, len(self.terminal) - 1)
-        paid = drawn(reward, dtype) + rounded(
-            drawn(noise, dtype) * bits.normal(draw.noise).astype(dtype)
-        )
+        state = once(jnp.clip(drawn(next_state, jnp.int32), 0, len(self.terminal) - 1))
+        paid = drawn(reward, dtype)
+        paid = draw.blurred(paid, drawn(noise, dtype)) if self.noisy else paid
         moved = state, paid, drawn(ends, bool) | pick(self.terminal, state)
-        return Outcome(*(jnp.where(restart, *pair) for pair in zip(first, moved, strict=True)))
+        pairs = zip(first, moved, strict=True)
+        return once(Outcome(*(jnp.where(restart, *pair) for pair in pairs)))
 
 
 class Task(Node):

@@ -91,17 +91,18 @@ def _checked_chunks(source: Source) -> Iterator[tuple[int, Listed, np.ndarray, n
         yield first, *check(listed, states, actions, declared[first : first + size], first)
 
 
-def survey(source: Source) -> tuple[np.ndarray, np.ndarray, bool]:
-    """Validate a JAX function: its available actions, terminal states, and whether it ends."""
-    available, terminal, flagged = [], [], False
+def survey(source: Source) -> tuple[np.ndarray, np.ndarray, bool, bool]:
+    """Validate a JAX function: its available actions, terminal states, any end and any noise."""
+    available, terminal, flagged, noisy = [], [], False, False
     entered = np.zeros(len(source.states), bool)
     for _, listed, offered, resting in _checked_chunks(source):
         available.append(offered)
         terminal.append(resting)
         flagged |= bool(np.any(listed.ends))  # type: ignore[arg-type]
+        noisy |= bool(np.any(listed.noise))  # type: ignore[arg-type]
         entered[listed.next_state] = True
     mask = np.concatenate(terminal)
-    return np.concatenate(available), mask, flagged or bool((entered & mask).any())
+    return np.concatenate(available), mask, flagged or bool((entered & mask).any()), noisy
 
 
 def tabulate(source: Source) -> Listed:

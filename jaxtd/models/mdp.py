@@ -59,7 +59,8 @@ class MDP(Summarised):
         # Shared with copies, which differ only in discount and horizon.
         self._cache: dict[Any, Any] = {}
         if isinstance(source.outcomes, functions.Traced):
-            self.available, self.terminal, self._cache["ending"] = functions.survey(source)
+            self.available, self.terminal, ending, self._noisy = functions.survey(source)
+            self._cache["ending"] = ending
         else:
             listed, self.available, self.terminal = check(
                 source.outcomes, self.states, self.actions, source.terminal
@@ -228,8 +229,9 @@ class MDP(Summarised):
             )
 
         def place() -> Any:
-            table = pack(self.outcomes if matrix else None, self.start, self.terminal, dtype)
-            sampler = table if matrix else OutcomeFunction(table, self.terminal, self._function)  # type: ignore[arg-type]
+            sampler: Any = pack(self.outcomes if matrix else None, self.start, self.terminal, dtype)
+            if not matrix:
+                sampler = OutcomeFunction(sampler, self.terminal, self._function, self._noisy)  # type: ignore[arg-type]
             with jax.ensure_compile_time_eval():
                 return jax.device_put((sampler, self.available, self.terminal))
 

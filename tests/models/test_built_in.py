@@ -7,7 +7,8 @@ import pytest
 from scipy import stats
 
 import jaxtd as td
-from jaxtd.core.task import Draw
+from jaxtd.core.draws import Draw
+from jaxtd.models import functions
 from jaxtd.models.packing import alias_tables
 
 MAZE_VALUES = [
@@ -116,9 +117,10 @@ def test_a_functions_many_outcomes_have_their_probabilities_zeros_included(size)
     assert stats.chisquare(counts[chance > 0], chance[chance > 0] * len(drawn)).pvalue > 1e-3
 
 
-def test_one_in_a_billion_keeps_its_chance_beside_a_likely_outcome_among_many(monkeypatch):
+@pytest.mark.parametrize("likely", [3, 12], ids=["in another column", "in its column"])
+def test_one_in_a_billion_keeps_its_chance_beside_a_likely_outcome_among_many(monkeypatch, likely):
     chance = np.zeros(20)
-    chance[[3, 4]] = 1 - 1e-9, 1e-9
+    chance[[likely, 4]] = 1 - 1e-9, 1e-9
     # Left unscrambled, the words that choose within a group can be counted through.
     monkeypatch.setattr(Draw, "fresh", lambda draw: draw)
     coarse, fine = np.mgrid[:256, :1024].reshape(2, -1).astype(np.uint32)
@@ -135,14 +137,24 @@ def test_alias_tables_give_back_their_shares(concentration):
     np.testing.assert_allclose(rebuilt, shares, atol=1e-12)
 
 
-def test_each_outcome_has_its_own_noise():
+@pytest.mark.parametrize("matrix", [True, False])
+def test_each_outcome_has_its_own_noise(matrix):
     means, spreads, shares = [0, 100, 200], [3, 1, 2], [0.5, 0.2, 0.3]
     model = td.MDP.from_outcomes([[[0, 0, 0]]], [[shares]], [[means]], noise=[[spreads]], ends=True)
-    paid = td.solve_MDP_TD(model, n=20_000).returns.to_numpy()
+    if not matrix:
+        outcomes = list(zip(shares, [0] * 3, means, [True] * 3, spreads, strict=True))
+        model = td.MDP.from_function(lambda state, action: outcomes, 1, 1)
+    paid = td.solve_MDP_TD(model, n=20_000, matrix=matrix).returns.to_numpy()
     for mean, spread, share in zip(means, spreads, shares, strict=True):
         near = paid[abs(paid - mean) < 50]
         assert len(near) / len(paid) == pytest.approx(share, abs=0.015)
         assert near.std() == pytest.approx(spread, rel=0.05)
+
+
+def test_a_function_keeps_noise_that_only_its_first_state_has(monkeypatch):
+    monkeypatch.setattr(functions, "CHUNK", 2)
+    model = td.MDP.from_function(lambda s, a: [(1, s, 1, True, 2 * (s == 0))], 9, 1, start=0)
+    assert td.solve_MDP_TD(model, n=5000, matrix=False).returns.std() == pytest.approx(2, rel=0.05)
 
 
 def test_reward_noise_is_gaussian():

@@ -38,6 +38,17 @@ def test_many_actions_are_the_same_at_every_width(family, actions):
     assert not job._unfusable
 
 
+@pytest.mark.parametrize("matrix", [True, False])
+def test_noisy_rewards_are_the_same_at_every_width(matrix):
+    def outcomes(state, action):
+        return [(0.3, (state + action) % 5, 0.1, False, 0.7), (0.7, state // 2, -0.3, False, 1.3)]
+
+    model, options = td.MDP.from_function(outcomes, 5, 2, horizon=25), {"n": 30, "matrix": matrix}
+    wide = td.sweep(model, seeds=64, workers=1, **options)
+    assert_same(wide.solution(seed=50), td.solve_MDP_TD(model, seed=50, **options))
+    assert not job._unfusable
+
+
 def test_a_function_with_many_outcomes_is_the_same_at_every_width_and_in_one_kernel():
     def spread(state, action):
         others = jnp.arange(70)

@@ -18,10 +18,10 @@ from jaxtd.core.records import Book, recorded_block
 from jaxtd.core.run import Event, Position, Run, owes_updates
 from jaxtd.core.task import Task
 from jaxtd.runs.matrix import Form, pack
-from jaxtd.runs.tile import Given, Moving, Tile
+from jaxtd.runs.tile import EXACT, Given, Moving, Tile
 
 PATIENCE = 4  # blocks that lanes idle for, between them, before they are refilled
-CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+CPU_OPTIONS = EXACT | {"xla_cpu_prefer_vector_width": 512}
 if OLD_XLA:  # which hands a user's long sum to a library, and then cannot make one kernel
     CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = ""
 

@@ -51,5 +51,10 @@ def prepare(device: Any) -> Any:
 @contextlib.contextmanager
 def settled_options(word: np.dtype, device: Any) -> Iterator[None]:
     """The same JAX options on every worker, whatever the user has set. They are thread-local."""
-    with standard_types(x64=word.itemsize == 8), jax.default_device(device):
+    with (
+        standard_types(x64=word.itemsize == 8),
+        jax.default_device(device),
+        jax.disable_jit(False),
+        jax.transfer_guard("allow"),
+    ):
         yield

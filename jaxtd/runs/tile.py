@@ -16,8 +16,10 @@ from jaxtd.core.table import Layout
 from jaxtd.core.task import Task
 from jaxtd.runs.matrix import Form, pack
 
+# XLA_FLAGS may allow fast math, which assumes no infinities and undoes compensated sums.
+EXACT: dict[str, Any] = {"xla_cpu_enable_fast_math": False}
 # Every core has a tile, so a loop that XLA shared out would only wait behind other tiles' work.
-ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+ONE_THREAD = EXACT | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
 class Shape(NamedTuple):

@@ -298,6 +298,21 @@ def test_the_users_options_change_no_result(maze):
         assert_same(td.solve_MDP_TD(td.models.maze(), n=30), expected)
 
 
+def test_options_set_for_the_whole_process_change_no_result(maze, tmp_path):
+    script = """
+import sys, jaxtd as td
+td.sweep(td.models.maze(), n=30, seeds=5, lambda_=0.9).save(sys.argv[1])
+"""
+    env = {
+        "JAX_DISABLE_JIT": "1",
+        "JAX_TRANSFER_GUARD": "disallow",
+        "XLA_FLAGS": "--xla_cpu_enable_fast_math=true",
+    }
+    path = tmp_path / "study.nc"
+    subprocess.run([sys.executable, "-c", script, path], env=os.environ | env, check=True)
+    assert_same(td.load(path), td.sweep(maze, n=30, seeds=5, lambda_=0.9))
+
+
 def test_float64_keeps_what_float32_cannot():
     model = td.MDP.from_outcomes([[[0]]], 1, math.pi, discount=0.5, horizon=50)
     for options in ({}, {"lambda_": 0.5}, {"n_step": 12}):

@@ -45,6 +45,19 @@ def _time_limit(env: Any, name: str) -> int | None:
     return min(limits, default=None)
 
 
+def _check_subclass(kind: type, name: str) -> None:
+    """Refuse a subclass of one of Gymnasium's tables that steps or resets in its own way."""
+    theirs = (x for x in kind.__mro__ if x.__module__.startswith("gymnasium.envs."))
+    if original := next(theirs, None):
+        for method in ("step", "reset"):
+            if getattr(kind, method) is not getattr(original, method):
+                raise ValueError(
+                    f"{name} overrides {original.__name__}.{method}, which may change behaviour in "
+                    "ways that P does not show. Edit P or initial_state_distrib instead, or pass "
+                    "lambda s, a: env.unwrapped.P[s][a] to from_function."
+                )
+
+
 def _grid(env: Any) -> Grid | None:
     kind = type(env).__name__
     if kind == "FrozenLakeEnv":
@@ -81,6 +94,7 @@ def read(env: Any) -> tuple[Source, dict[str, Any]]:
         )
     if not hasattr(inner, "initial_state_distrib"):
         raise ValueError(f"{name} has no initial_state_distrib, so its start states are unknown.")
+    _check_subclass(type(inner), name)
     horizon = _time_limit(env, name)
 
     states = as_labels(len(inner.P), "state")

@@ -6,6 +6,7 @@ import gymnasium as gym
 import jax
 import numpy as np
 import pytest
+from gymnasium.envs.toy_text import FrozenLakeEnv
 from scipy import stats
 
 import jaxtd as td
@@ -67,12 +68,35 @@ def test_any_map_wrapped_or_not():
         assert model.horizon == horizon and td.solve_MDP(model).policy.V[0] == 0.25
 
 
+class Shaped(FrozenLakeEnv):
+    def step(self, action):
+        state, reward, *rest = super().step(action)
+        return state, reward - 0.01, *rest
+
+
+class Moved(FrozenLakeEnv):
+    def reset(self, **options):
+        self.s, info = 14, super().reset(**options)[1]
+        return self.s, info
+
+
+def test_a_subclass_may_edit_the_table():
+    class Generous(FrozenLakeEnv):
+        def __init__(self):
+            super().__init__(desc=["SG"], is_slippery=False)
+            self.P[0][2] = [(1.0, 1, 5.0, True)]
+
+    assert td.solve_MDP(td.MDP.from_gymnasium(Generous(), discount=0.9)).policy.V[0] == 5
+
+
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
         (lambda: "Blackjack-v1", "no transition table"),
         (lambda: gym.make("Taxi-v4", fickle_passenger=True), "fickle"),
         (lambda: gym.wrappers.TransformReward(gym.make("Taxi-v4"), abs), "TransformReward"),
+        (Shaped, "overrides FrozenLakeEnv.step"),
+        (Moved, "overrides FrozenLakeEnv.reset"),
         (lambda: "Nothing-v0", "cannot make"),
     ],
 )

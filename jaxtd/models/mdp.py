@@ -21,6 +21,9 @@ from jaxtd.models.packing import pack
 from jaxtd.models.source import Grid, Source
 from jaxtd.text import Summarised, some
 
+REPLACEABLE = ("start", "discount", "horizon")
+FIXED = ("states", "actions", "available", "terminal", *REPLACEABLE)
+
 
 class Limits(NamedTuple):
     """How a run's episodes are bounded."""
@@ -59,8 +62,7 @@ class MDP(Summarised):
         # Shared with copies, which differ only in discount and horizon.
         self._cache: dict[Any, Any] = {}
         if isinstance(source.outcomes, functions.Traced):
-            self.available, self.terminal, ending, self._noisy = functions.survey(source)
-            self._cache["ending"] = ending
+            self.available, self.terminal, self._ending, self._noisy = functions.survey(source)
         else:
             listed, self.available, self.terminal = check(
                 source.outcomes, self.states, self.actions, source.terminal
@@ -69,6 +71,12 @@ class MDP(Summarised):
         self.start = start_distribution(self.states, self.terminal, start)
         for array in (self.available, self.terminal, self.start):
             array.flags.writeable = False
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in FIXED and name in vars(self):
+            way = f"Use model.replace({name}=...)" if name in REPLACEABLE else "Build another"
+            raise AttributeError(f"A model's {name} cannot change, since results share it. {way}.")
+        super().__setattr__(name, value)
 
     @classmethod
     def from_outcomes(
@@ -173,7 +181,7 @@ class MDP(Summarised):
     def can_end(self) -> bool:
         """Whether any episode can end by itself."""
         if self._function is not None:
-            return self._cache["ending"]
+            return self._ending
 
         def search() -> bool:
             outcomes, width = self.outcomes, len(self.actions)
@@ -195,14 +203,21 @@ class MDP(Summarised):
 
         return self.cached("reachable", search)
 
-    def replace(self, *, discount: float | None = None, horizon: float | None = None) -> "MDP":
-        """The same model with another discount or horizon."""
+    def replace(
+        self, *, start: Any = None, discount: float | None = None, horizon: float | None = None
+    ) -> "MDP":
+        """The same model with another start, discount or horizon."""
         model = object.__new__(type(self))
-        vars(model).update(vars(self))
+        fields = vars(model)
+        # Of all that is cached, only the outcomes are sure not to depend on the start.
+        fields |= vars(self) if start is None else self.__getstate__()
+        if start is not None:
+            fields["start"] = start_distribution(self.states, self.terminal, start)
+            model.start.flags.writeable = False
         if discount is not None:
-            model.discount = checks.discount(discount)
+            fields["discount"] = checks.discount(discount)
         if horizon is not None:
-            model.horizon = checks.count_or_infinity("horizon", horizon)
+            fields["horizon"] = checks.count_or_infinity("horizon", horizon)
         return model
 
     def limits(self, horizon: float) -> Limits:
@@ -241,7 +256,7 @@ class MDP(Summarised):
         return Task(sampler, available, terminal, model.discount, steps, endless, longest, dtype)
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = {key: self._cache[key] for key in ("outcomes", "ending") if key in self._cache}
+        kept = {"outcomes": self.outcomes} if "outcomes" in self._cache else {}
         return vars(self) | {"_cache": kept}
 
     def _facts(self) -> tuple[str, dict[str, Any]]:

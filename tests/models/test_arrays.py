@@ -9,6 +9,7 @@ import pytest
 from scipy import sparse, stats
 
 import jaxtd as td
+from tests.helpers import assert_same
 
 RANDOM = np.random.default_rng(0)
 P = RANDOM.dirichlet(np.ones(5), (3, 5)) * (RANDOM.random((3, 5, 5)) < 0.6) + 0.1 * np.eye(5)
@@ -143,6 +144,30 @@ def test_start(start, expected):
     np.testing.assert_allclose(
         4 * td.MDP.from_arrays(P, R, terminal=4, start=start).start, expected
     )
+
+
+@pytest.mark.parametrize("name", ["start", "discount", "horizon", "terminal", "states"])
+def test_a_model_cannot_be_changed_under_its_results(name):
+    model = td.models.maze()
+    way = "Build another" if name in ("terminal", "states") else f"replace.{name}="
+    with pytest.raises(AttributeError, match=way):
+        setattr(model, name, getattr(model, name))
+
+
+def test_another_start_gives_what_a_model_built_with_it_does():
+    def build(start):  # only state 0 leads to an end
+        return td.MDP.from_outcomes([[[2]], [[1]], [[2]]], 1, [3, 1, 0], start=start, discount=0.5)
+
+    first = build(0)
+    before = td.solve_MDP_TD(first, n=3)
+    assert td.regret(before) == 0 and td.value_error(before) > 0
+    moved, built = (td.solve_MDP_TD(x, steps=9) for x in (first.replace(start=1), build(1)))
+    assert_same(moved, built)
+    assert set(moved.rewards) == {1} and td.value_error(moved) == td.value_error(built)
+    assert_same(td.solve_MDP_TD(first, n=3), before)
+    assert first.can_end and not moved.model.can_end
+    with pytest.raises(ValueError, match="start"):
+        first.replace(start=7)
 
 
 def corridor(state, action):

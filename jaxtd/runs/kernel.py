@@ -17,7 +17,7 @@ from jaxtd.core.block import UNLIMITED, Quota
 from jaxtd.core.records import Book, recorded_block
 from jaxtd.core.run import Event, Position, Run, owes_updates
 from jaxtd.core.task import Task
-from jaxtd.runs.matrix import Form, pack
+from jaxtd.runs.matrix import Form, pack, pack_rows
 from jaxtd.runs.tile import EXACT, Given, Moving, Tile
 
 PATIENCE = 4  # blocks that lanes idle for, between them, before they are refilled
@@ -145,7 +145,7 @@ class _Loop:
             (words, records, moving), fuel = self.shift(
                 numbers, given, Lanes(words, records, moving), fuel, patience
             )
-            at, new = numbers * len(tile.moving), pack(moving, words.dtype).T
+            at, new = numbers * len(tile.moving), pack_rows(moving, words.dtype)
             rows = scatter(rows, at, new, serial=self.layout.serial)
             free = ~wanted(work, moving)
             place = taken + (free[None, :] & (order[None, :] < order[:, None])).sum(

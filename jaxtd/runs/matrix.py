@@ -30,7 +30,16 @@ class Form(NamedTuple):
         return jax.tree.unflatten(self.tree, leaves)
 
 
+def _fields(tree: Any, word: Any) -> list[Any]:
+    return [to_words(x, word).reshape(len(x), -1) for x in jax.tree.leaves(tree)]
+
+
 def pack(tree: Any, word: Any) -> Any:
     """Stack the bits of leaves whose first axis is the run."""
-    rows = [to_words(x, word).reshape(len(x), -1).T for x in jax.tree.leaves(tree)]
+    rows = [x.T for x in _fields(tree, word)]
     return rows[0].__array_namespace__().concat(rows)
+
+
+def pack_rows(tree: Any, word: Any) -> jax.Array:
+    """`pack(tree, word).T`, without the transposition, which XLA does through the stack."""
+    return jax.lax.concatenate(_fields(tree, word), 1)

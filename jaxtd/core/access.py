@@ -154,6 +154,10 @@ def _flatten(buffers: Array, index: Array) -> tuple[Array, Array]:
 def _gather(width: int) -> Callable[[Array, Array], Array]:
     @custom_vmap
     def read(buffer: Array, index: Array) -> Array:
+        if OLD_XLA and index.size == 1 and _for_cpu():
+            # A lone read would become a slice, which is repeated after later writes; see `gather`.
+            twice = read(buffer, jnp.broadcast_to(index, (2, *index.shape)))
+            return lax.reduce(twice, np.zeros((), twice.dtype), _either, (0,))
         dims = lax.GatherDimensionNumbers((index.ndim,), (), (0,))
         # An unsigned index is clamped on one side only.
         index = index.astype(jnp.uint32)
@@ -221,7 +225,12 @@ def _scatter(add: bool, shared: bool, serial: bool) -> Callable[[Array, Array, A
         if shared:
             return write(buffer, index, values), False
         buffer = _batch(size, batched[0], buffer)
-        return write(*_flatten(buffer, index), values).reshape(buffer.shape), True
+        flat, index = _flatten(buffer, index)
+        if index.size == 1 and _for_cpu():
+            # A lone write would be fused with the reshaping, and so copy the whole buffer.
+            again = jnp.zeros_like(values) if add else values
+            index, values = jnp.concat([index, index]), jnp.concat([values, again])
+        return write(flat, index, values).reshape(buffer.shape), True
 
     return write
 

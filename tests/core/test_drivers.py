@@ -1,11 +1,14 @@
 """The pure layer under the user's own transformations, and its random words."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import special, stats
 
+import jaxtd as td
 from jaxtd import core
 from jaxtd.core import bits
 from tests.helpers import compilations, generated
@@ -199,3 +202,22 @@ def test_softmax_over_many_actions_draws_each_by_its_weight():
     assert stats.chisquare(counts[offered], chance[offered] * counts.sum()).pvalue > 1e-3
     np.testing.assert_allclose(choice.probability, chance[choice.action], rtol=1e-5)
     np.testing.assert_allclose(choice.expected, chance[offered] @ row[offered], rtol=1e-5)
+
+
+@pytest.mark.parametrize("batch", [(), (1,), (1, 1)], ids=str)
+@pytest.mark.parametrize("method", [core.QLearning(), core.SarsaLambda(0.9)], ids=["q", "traces"])
+def test_a_lone_run_does_not_copy_its_table_and_is_the_same_mapped(method, batch):
+    task, agent = td.models.garnet(20_000, 4, 2).task(horizon=9), core.Agent(method, 0.1, 0.1)
+
+    def learn(key):
+        return core.values(agent, core.run_episodes(task, agent, key, 50)[0])
+
+    expected, keys = learn(jax.random.key(3)), jnp.broadcast_to(jax.random.key(3), batch)
+    for _ in batch:
+        learn = jax.vmap(learn)
+    program = jax.jit(learn).lower(keys).compile()
+    loops = [
+        x for x in program.as_text().split("\n\n") if not re.match("ENTRY|%(fused|wrapped)", x)
+    ]
+    assert loops and not re.search(r"[\[,]\d{6,}\]\S* copy\(", "".join(loops))
+    np.testing.assert_array_equal(program(keys).reshape(expected.shape), expected)

@@ -331,12 +331,13 @@ def test_a_diverged_run_is_marked_and_stays_in_the_averages():
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="reads the CPU compiler's output")
-def test_no_step_copies_the_table_or_leaves_the_kernel(tmp_path):
-    script = """
+@pytest.mark.parametrize(("runs", "states"), [(16, 20_000), (1, 150_000)], ids=["many", "alone"])
+def test_no_step_copies_the_table_or_leaves_the_kernel(runs, states, tmp_path):
+    script = f"""
 import jaxtd as td
 from tests.helpers import FAMILIES
-configs = {name: x for name, x in FAMILIES.items() if name != "expected_sarsa"}
-td.sweep(td.models.garnet(20_000, 4, 5), configs=configs, seeds=16, steps=100, workers=1)
+configs = {{name: x for name, x in FAMILIES.items() if name != "expected_sarsa"}}
+td.sweep(td.models.garnet({states}, 4, 5), configs=configs, seeds={runs}, steps=100, workers=1)
 """
     dump = f"--xla_dump_to={tmp_path} --xla_dump_hlo_module_re=.*advance.*"
     env = {"XLA_FLAGS": dump, "TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "thunk_emitter=3"}

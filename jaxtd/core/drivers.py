@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxtd.core.access import after, any_run, fence, from_words, scatter, to_words
+from jaxtd.core.access import after, any_run, fence, from_words, join, scatter, to_words
 from jaxtd.core.block import Quota, block
 from jaxtd.core.records import Book, Tally, recorded_block
 from jaxtd.core.reuse import reused
 from jaxtd.core.run import Agent, Event, Run, init, owes_updates
 from jaxtd.core.task import Task
 
+LOGGED = 4  # words a step, which one store writes
 AFRESH = "Begin another from its values, with init(task, agent, key, Q=...)."
 
 
@@ -101,21 +102,33 @@ def run_steps(task: Task, agent: Agent, start: Array | Run, steps: int) -> tuple
 
 def _steps(task: Task, agent: Agent, run: Run, steps: int) -> tuple[Run, Steps]:
     _check_memory(agent, run)
-    first, word, width = run.position.steps, run.words.dtype, len(Steps._fields)
+    first, word, shift = (
+        run.position.steps,
+        run.words.dtype,
+        (task.available.shape[1] - 1).bit_length(),
+    )
 
     def quota(run: Run) -> Quota:
         return Quota(steps=steps - (run.position.steps - first))
 
     def note(run: Run, log: Array, event: Event) -> tuple[Array, None]:
-        entry = jnp.stack([to_words(getattr(event.step, name), word) for name in Steps._fields])
+        step = event.step
+        pairs = step.state << shift | step.action, step.next_state << shift | step.next_action
+        flags = jnp.where(step.ended, 1, 0) | jnp.where(step.over, 2, 0)
+        entry = join(*(to_words(x, word) for x in (*pairs, step.reward, flags)))
         # Row 0 takes the ticks that are not steps.
         row = jnp.where(event.taken, run.position.steps - first + 1, 0)
-        at = after((row * width).astype(jnp.int32), run.words)
+        at = after((row * LOGGED).astype(jnp.int32), run.words)
         return scatter(log, *fence((at, entry))), None
 
     def advance(quota: Quota, run: Run, log: Array) -> Any:
         return block(task, agent, run, quota, log, note)[:2]
 
-    run, log = _spend(agent, quota, advance, run, jnp.zeros((steps + 1) * width, word))
-    dtypes = jnp.int32, jnp.int32, task.dtype, jnp.int32, jnp.int32, bool, bool
-    return run, Steps(*map(from_words, log.reshape(-1, width)[1:].T, dtypes))
+    run, log = _spend(agent, quota, advance, run, jnp.zeros((steps + 1) * LOGGED, word))
+    pair, next_pair, reward, flags = (log[LOGGED + i :: LOGGED] for i in range(LOGGED))
+
+    def split(pair: Array) -> tuple[Array, Array]:
+        return (pair >> shift).astype(jnp.int32), (pair & (1 << shift) - 1).astype(jnp.int32)
+
+    reward = from_words(reward, task.dtype)
+    return run, Steps(*split(pair), reward, *split(next_pair), flags & 1 != 0, flags & 2 != 0)

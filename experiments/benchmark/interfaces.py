@@ -24,11 +24,12 @@ def mapped(model, driver, length, runs):
     @jax.jit
     @jax.vmap
     def learn(key):
-        run, _ = driver(task, agent, key, length)
-        return core.values(agent, run), core.counts(run).sum()
+        run, records = driver(task, agent, key, length)
+        # XLA would not make records that are left out.
+        return core.values(agent, run), core.counts(run).sum(), records
 
     keys = jax.random.split(jax.random.key(0), runs)
-    return lambda: int(np.asarray(learn(keys)[1]).sum())
+    return lambda: int(np.asarray(jax.block_until_ready(learn(keys))[1]).sum())
 
 
 def measure(quick):

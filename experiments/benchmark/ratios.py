@@ -4,6 +4,7 @@ import functools
 import math
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import stats
 
@@ -49,7 +50,8 @@ def ours(model, **options):
     )
 
 
-def theirs(model, **options):
+def theirs(model, matrix=True, **options):
+    """The baseline's steps. It always has the model as a table."""
     return int(baseline.sweep(model, gpu=GPU, **options)[3].sum())
 
 
@@ -89,6 +91,18 @@ def masked():
     )
 
 
+def inventory(demands):
+    """A shop's stock, as a function: order up to five, then meet one of so many demands."""
+    chances = np.random.default_rng(0).dirichlet(np.ones(demands))
+
+    def outcomes(state, order):
+        stock = jnp.minimum(state + order, 99)
+        sold = jnp.minimum(stock, jnp.arange(demands))
+        return chances, stock - sold, 2 * sold - order - 0.1 * stock
+
+    return td.MDP.from_function(outcomes, 100, 6)
+
+
 def wide(quick):
     """One thing changed at a time from Q-learning on the cliff, then the headline on schedules."""
     cliff, garnet, sarsa = td.models.cliff_walking, td.models.garnet, METHODS["Sarsa"]
@@ -108,6 +122,7 @@ def wide(quick):
         ),
         ("a budget of 20,000 steps", cliff, {"steps": 20_000}),
         ("1 run, 200,000 episodes", cliff, {"seeds": 1, "n": 200_000}),
+        ("1 run, 100,000 states", lambda: garnet(10**5, 4, 3), {"seeds": 1, "n": 20_000}),
         ("30 runs, 10,000 episodes", cliff, {"seeds": 30, "n": 10_000}),
         ("30 seeds by 12 step sizes", cliff, {"seeds": 30, "alpha": dozen}),
         ("100,000 runs, 50 episodes", cliff, {"seeds": 100_000, "n": 50}),
@@ -130,6 +145,14 @@ def wide(quick):
         ("1 outcome", lambda: garnet(1000, 4, 1), {}),
         ("20 outcomes", lambda: garnet(200, 4, 20), {}),
         ("1,000 outcomes", lambda: garnet(1000, 2, 1000), small),
+        *(
+            (
+                f"a function with {k} outcomes, `matrix=False`",
+                functools.partial(inventory, k),
+                small | {"matrix": False},
+            )
+            for k in (3, 20)
+        ),
         ("half of 8 actions masked", masked, {}),
     ]
     row("case", "ratio (jaxtd / Numba, million steps/s)", header=True)

@@ -73,7 +73,7 @@ def uniform(word: Array) -> Array:
 def normal(word: Array) -> Array:
     """A standard normal float32, by the quantile function of Odeh and Evans (1974).
 
-    `erf_inv` is one long chain of operations, and takes several times as long on the CPU.
+    `erf_inv` is one long chain of operations, which the CPU cannot overlap between runs.
     """
     signed = once(word).astype(jnp.int32)
     tail = (jnp.where(signed < 0, ~signed, signed).astype(jnp.float32) + 0.5) * 2.0**-32

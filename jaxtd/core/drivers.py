@@ -102,11 +102,8 @@ def run_steps(task: Task, agent: Agent, start: Array | Run, steps: int) -> tuple
 
 def _steps(task: Task, agent: Agent, run: Run, steps: int) -> tuple[Run, Steps]:
     _check_memory(agent, run)
-    first, word, shift = (
-        run.position.steps,
-        run.words.dtype,
-        (task.available.shape[1] - 1).bit_length(),
-    )
+    first, word = run.position.steps, run.words.dtype
+    shift = (task.available.shape[1] - 1).bit_length()
 
     def quota(run: Run) -> Quota:
         return Quota(steps=steps - (run.position.steps - first))

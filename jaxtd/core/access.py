@@ -138,6 +138,17 @@ def from_words(words: Array, dtype: DTypeLike) -> Array:
     return words.astype(dtype)
 
 
+def to_pair(state: Array, action: Array, actions: int) -> Array:
+    """A state and an action in one integer. Saved n-step memories hold these."""
+    return state << (actions - 1).bit_length() | action
+
+
+def from_pair(pair: Array, actions: int) -> tuple[Array, Array]:
+    """Undo `to_pair`, also of a pair that was stored in a wider word."""
+    pair, shift = pair.astype(jnp.int32), (actions - 1).bit_length()
+    return pair >> shift, pair & (1 << shift) - 1
+
+
 def _batch(size: int, batched: bool, array: Array) -> Array:
     return array if batched else jnp.broadcast_to(array, (size, *array.shape))
 

@@ -8,7 +8,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxtd.core.access import after, any_run, fence, from_words, join, scatter, to_words
+from jaxtd.core.access import (
+    after,
+    any_run,
+    fence,
+    from_pair,
+    from_words,
+    join,
+    scatter,
+    to_pair,
+    to_words,
+)
 from jaxtd.core.block import Quota, block
 from jaxtd.core.records import Book, Tally, recorded_block
 from jaxtd.core.reuse import reused
@@ -102,17 +112,17 @@ def run_steps(task: Task, agent: Agent, start: Array | Run, steps: int) -> tuple
 
 def _steps(task: Task, agent: Agent, run: Run, steps: int) -> tuple[Run, Steps]:
     _check_memory(agent, run)
-    first, word = run.position.steps, run.words.dtype
-    shift = (task.available.shape[1] - 1).bit_length()
+    first, word, actions = run.position.steps, run.words.dtype, task.available.shape[1]
 
     def quota(run: Run) -> Quota:
         return Quota(steps=steps - (run.position.steps - first))
 
     def note(run: Run, log: Array, event: Event) -> tuple[Array, None]:
         step = event.step
-        pairs = step.state << shift | step.action, step.next_state << shift | step.next_action
+        pair = to_pair(step.state, step.action, actions)
+        next_pair = to_pair(step.next_state, step.next_action, actions)
         flags = jnp.where(step.ended, 1, 0) | jnp.where(step.over, 2, 0)
-        entry = join(*(to_words(x, word) for x in (*pairs, step.reward, flags)))
+        entry = join(*(to_words(x, word) for x in (pair, next_pair, step.reward, flags)))
         # Row 0 takes the ticks that are not steps.
         row = jnp.where(event.taken, run.position.steps - first + 1, 0)
         at = after((row * LOGGED).astype(jnp.int32), run.words)
@@ -123,9 +133,6 @@ def _steps(task: Task, agent: Agent, run: Run, steps: int) -> tuple[Run, Steps]:
 
     run, log = _spend(agent, quota, advance, run, jnp.zeros((steps + 1) * LOGGED, word))
     pair, next_pair, reward, flags = (log[LOGGED + i :: LOGGED] for i in range(LOGGED))
-
-    def split(pair: Array) -> tuple[Array, Array]:
-        return (pair >> shift).astype(jnp.int32), (pair & (1 << shift) - 1).astype(jnp.int32)
-
+    before, ahead = from_pair(pair, actions), from_pair(next_pair, actions)
     reward = from_words(reward, task.dtype)
-    return run, Steps(*split(pair), reward, *split(next_pair), flags & 1 != 0, flags & 2 != 0)
+    return run, Steps(*before, reward, *ahead, flags & 1 != 0, flags & 2 != 0)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from chex import Numeric
 from jax import Array
 
-from jaxtd.core.access import known, once
+from jaxtd.core.access import from_pair, known, once, to_pair
 from jaxtd.core.method import Method, Step, Tick
 from jaxtd.core.pytree import static
 from jaxtd.core.queues import SHORT, Kept, LongQueue, ShortQueue
@@ -77,8 +77,8 @@ class NStepSarsa(Method):
         return memory.size > 0
 
     def advance(self, table: Table, memory: Pending, step: Step, tick: Tick) -> Pending:
-        shift, streak = (len(step.next_values) - 1).bit_length(), memory.streak
-        pair = step.state << shift | step.action
+        actions, streak = len(step.next_values), memory.streak
+        pair = to_pair(step.state, step.action, actions)
         kept: Kept = (pair,) if streak is None else (pair, streak.product)
         queue = memory.queue.push(table, step, tick, kept)
         size = once(memory.size + tick.taken.astype(jnp.int32))
@@ -92,5 +92,5 @@ class NStepSarsa(Method):
             tick.live & (size > 0) & (step.over | (size.astype(target.dtype) >= self.n_step))
         )
         with table.whenever(due):
-            table.learn(kept[0] >> shift, kept[0] & ((1 << shift) - 1), target, rho)
+            table.learn(*from_pair(kept[0], actions), target, rho)
         return Pending(size - due.astype(jnp.int32), queue, streak)

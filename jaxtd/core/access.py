@@ -198,6 +198,14 @@ def pick(buffer: Array, index: Array) -> Array:
     return gather(buffer, index, 1)[..., 0]
 
 
+def by_bits(options: list[Array], index: Array) -> Array:
+    """`options[index % len(options)]` without a read, among a power of two of them."""
+    for bit in range((len(options) - 1).bit_length()):
+        pairs = zip(options[::2], options[1::2], strict=True)
+        options = [jnp.where(index & 1 << bit != 0, odd, even) for even, odd in pairs]
+    return options[0]
+
+
 def join(*parts: Array) -> Array:
     """Stack on a last axis. XLA emits a concatenation as one store at a time; this it shuffles."""
     place, joined = jnp.arange(len(parts), dtype=jnp.int32), once(parts[0])[..., None]

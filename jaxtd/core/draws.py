@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from chex import Numeric
-from jax import Array
+from jax import Array, lax
 
 from jaxtd.core import bits
 from jaxtd.core.access import once, rounded, together
@@ -22,12 +22,17 @@ class Draw(NamedTuple):
 
     def fraction(self, mask: Numeric = 0) -> Array:
         """A uniform number, precise near 0, from the bits that `mask` did not spend on a row."""
-        mask = jnp.asarray(mask, jnp.uint32)
-        tail = (mask + 1).astype(jnp.float32) * (self.fine.astype(jnp.float32) * 2.0**-32)
+        # One bit is given up, since AVX2 converts only signed integers to floats.
+        coarse, spent = (self.coarse >> 1).astype(jnp.int32), jnp.asarray(mask, jnp.int32) >> 1
+        tail = (spent + 1).astype(jnp.float32) * bits.uniform(self.fine)
+        fraction = ((coarse & ~spent).astype(jnp.float32) + tail) * 2.0**-31
         # Rounding can give 1, which would reach outcomes of probability 0.
-        return jnp.minimum(
-            ((self.coarse & ~mask).astype(jnp.float32) + tail) * 2.0**-32, 1 - 2**-24
-        )
+        return jnp.minimum(fraction, 1 - 2**-24)
+
+    def below(self, count: Array) -> Array:
+        """A uniform integer below `count`: its product with both words as one fraction."""
+        carry = lax.mulhi(self.fine, count) > ~(self.coarse * count)
+        return lax.mulhi(self.coarse, count).astype(jnp.int32) + carry
 
     def fresh(self) -> "Draw":
         """Words for a further choice, which tell nothing of the last."""

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from chex import Numeric
 from jax import Array
 
-from jaxtd.core.access import after, from_words, gather, once, pick, together
+from jaxtd.core.access import after, by_bits, from_words, gather, once, pick, together
 from jaxtd.core.draws import Draw
 from jaxtd.core.pytree import Node, static
 
@@ -82,6 +82,36 @@ class OutcomeTable(Node):
         return together(*chosen)
 
 
+class OutcomeCodes(Node):
+    """Outcomes of one word each, where all lists share a few edges and rewards, as in a gridworld.
+
+    The slot that a draw falls in is then known before the list is, so only that slot is read.
+    """
+
+    codes: Array  # each pair's slots, then the start states; see `encode`
+    edges: Array  # (slots - 1,) cumulative probabilities
+    rewards: Array  # a power of two of them
+    starts: Array | None  # how many, all equally likely; None for one
+    pairs: int = static()
+
+    @staticmethod
+    def encode(state: Any, reward: Any, ends: Any, rewards: int) -> Any:
+        """A next state, a place among so many `rewards`, and an end, in one integer."""
+        return 2 * (state * rewards + reward) + ends
+
+    def sample(
+        self, state: Array, action: Array, actions: int, restart: Array, draw: Draw
+    ) -> Outcome:
+        """Draw an outcome of the action, or a start state where `restart` is set."""
+        slots, fraction = len(self.edges) + 1, draw.fraction().astype(self.edges.dtype)
+        slot = sum((fraction >= edge).astype(jnp.int32) for edge in self.edges)
+        first = self.pairs * slots + (0 if self.starts is None else draw.below(self.starts))
+        at = jnp.where(restart, first, (state * actions + action) * slots + slot)
+        code = pick(self.codes, once(at))
+        reward = once(by_bits(list(self.rewards), code >> 1))
+        return Outcome(code >> len(self.rewards).bit_length(), reward, code & 1 == 1)
+
+
 class OutcomeFunction(Node):
     """Outcomes computed at each step, with no transition table."""
 
@@ -114,7 +144,7 @@ class OutcomeFunction(Node):
 class Task(Node):
     """A model on the device, with its discount and horizon. `MDP.task()` builds one."""
 
-    outcomes: OutcomeTable | OutcomeFunction
+    outcomes: OutcomeTable | OutcomeCodes | OutcomeFunction
     available: Array  # (states, actions)
     terminal: Array  # (states,)
     discount: Numeric

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from jaxtd import checks
 from jaxtd.core.task import OutcomeFunction, Task
 from jaxtd.models import arrays, environments, functions, tables
+from jaxtd.models.coding import coded
 from jaxtd.models.graph import reached
 from jaxtd.models.labels import Labels, start_distribution
 from jaxtd.models.outcomes import Outcomes, arrange, check
@@ -244,9 +245,7 @@ class MDP(Summarised):
             )
 
         def place() -> Any:
-            sampler: Any = pack(self.outcomes if matrix else None, self.start, self.terminal, dtype)
-            if not matrix:
-                sampler = OutcomeFunction(sampler, self.terminal, self._function, self._noisy)  # type: ignore[arg-type]
+            sampler = self._sampler(dtype, matrix)
             with jax.ensure_compile_time_eval():
                 return jax.device_put((sampler, self.available, self.terminal))
 
@@ -254,6 +253,14 @@ class MDP(Summarised):
         sampler, available, terminal = self.cached(("task", dtype.name, matrix), place)
         longest = math.inf if endless else steps
         return Task(sampler, available, terminal, model.discount, steps, endless, longest, dtype)
+
+    def _sampler(self, dtype: np.dtype, matrix: bool) -> Any:
+        rest = self.start, self.terminal, dtype
+        if not matrix:
+            return OutcomeFunction(pack(None, *rest), self.terminal, self._function, self._noisy)  # type: ignore[arg-type]
+        if np.abs(self.outcomes.reward).max() > np.finfo(dtype).max:
+            raise ValueError("A reward is too large for float32. Use dtype='float64'.")
+        return coded(self.outcomes, *rest) or pack(self.outcomes, *rest)
 
     def __getstate__(self) -> dict[str, Any]:
         kept = {"outcomes": self.outcomes} if "outcomes" in self._cache else {}

@@ -35,6 +35,16 @@ class Outcomes(NamedTuple):
         """Each outcome's `state * actions + action`."""
         return np.repeat(np.arange(len(self.offsets) - 1, dtype=np.int32), np.diff(self.offsets))
 
+    def rarest_first(self, pairs: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """These pairs' entries and probabilities, padded to `width` with probability 0."""
+        first, last = self.offsets[pairs, None], self.offsets[pairs + 1, None] - 1
+        entries = first + np.arange(width)
+        padding = entries > last
+        entries = np.minimum(entries, last)
+        probability = np.where(padding, 0, self.probability[entries])
+        order = np.argsort(probability, axis=1, kind="stable")
+        return np.take_along_axis(entries, order, 1), np.take_along_axis(probability, order, 1)
+
 
 class OutcomeError(ValueError):
     """A fault in one outcome; `entry` lets a reader name the line it came from."""

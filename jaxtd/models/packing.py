@@ -45,13 +45,7 @@ def _rows(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For lists of `rows` rows each: the outcome in every slot, and the edges between slots."""
     width = slots if rows == 1 else rows
-    first, last = lists.offsets[which, None], lists.offsets[which + 1, None] - 1
-    entries = first + np.arange(width)
-    padding = entries > last
-    entries = np.minimum(entries, last)
-    probability = np.where(padding, 0, lists.probability[entries])
-    order = np.argsort(probability, axis=1, kind="stable")
-    entries, probability = (np.take_along_axis(x, order, axis=1) for x in (entries, probability))
+    entries, probability = lists.rarest_first(which, width)
     if rows == 1:
         return entries[:, None], np.cumsum(probability, axis=1)[:, None, :-1]
     kept, alias = alias_tables(probability * width)
@@ -120,8 +114,6 @@ def pack(
     lists = [] if outcomes is None else [outcomes]
     offsets, nothing = np.array([0, len(states)]), np.zeros(len(states))
     lists.append(Outcomes(offsets, states, start[states], nothing, terminal[states], None))
-    if outcomes is not None and np.abs(outcomes.reward).max() > np.finfo(dtype).max:
-        raise ValueError("A reward is too large for float32. Use dtype='float64'.")
 
     sizes = np.concatenate([np.diff(x.offsets) for x in lists])
     row, rows = _lay_out(sizes, lists[0].noise is not None)

@@ -8,6 +8,7 @@ from scipy import stats
 import jaxtd as td
 from jaxtd.core import bits
 from jaxtd.core.draws import Draw
+from jaxtd.core.task import OutcomeCodes
 
 STATES = 12
 
@@ -55,3 +56,52 @@ def test_noise_is_the_normal_quantile_of_its_word_out_to_both_tails():
     lower, upper = (jax.jit(bits.normal)(x.astype(np.uint32)) for x in (words, ~words))
     np.testing.assert_allclose(lower, stats.norm.ppf((words + 0.5) / 2**32), atol=1e-6, rtol=0)
     np.testing.assert_array_equal(upper, -lower)
+
+
+def slippery(random, chances, rewards, starts):
+    """Each pair has these chances, in an order of its own, with the last two merged in some."""
+    shape = STATES, 2, len(chances)
+    chance = random.permuted(np.broadcast_to(chances, shape), axis=2)
+    if len(chances) > 2:
+        chance[::3, :, -2:] = np.stack([chance[::3, :, -2:].sum(2), 0 * chance[::3, :, 0]], 2)
+    ahead = random.random((STATES, 2, STATES)).argsort(2)[..., : len(chances)]
+    paid = random.choice(random.normal(size=rewards), shape)
+    start = (np.arange(STATES) < starts) / starts
+    return td.MDP.from_outcomes(ahead, chance, paid, start=start, terminal=[1])
+
+
+@pytest.mark.parametrize(
+    ("chances", "rewards", "starts"),
+    [([1.0], 1, 1), ([1.0], 16, 7), ([0.1, 0.1, 0.8], 3, 3), ([0.05] * 4 + [0.3, 0.5], 5, 12)],
+)
+def test_outcomes_coded_in_a_word_are_those_of_the_model(chances, rewards, starts):
+    random = np.random.default_rng(0)
+    model = slippery(random, chances, rewards, starts)
+    table, listed, each = model.task().outcomes, model.outcomes, 5000
+    assert isinstance(table, OutcomeCodes)
+
+    @jax.jit
+    @jax.vmap
+    def draw(pair, words):
+        return table.sample(pair // 2 % STATES, pair % 2, 2, pair == 2 * STATES, Draw(*words))
+
+    pairs = np.repeat(np.arange(2 * STATES + 1), each)
+    words = random.integers(2**32, size=(len(pairs), 3), dtype=np.uint32)
+    state, reward, ends = jax.device_get(draw(pairs, words))
+    chance, paid = np.zeros((2, 2 * STATES + 1, STATES))
+    chance[listed.pair, listed.next_state], chance[-1] = listed.probability, model.start
+    paid[listed.pair, listed.next_state] = listed.reward
+    np.testing.assert_array_equal(reward[:-each], paid[pairs, state][:-each].astype("f4"))
+    np.testing.assert_array_equal(ends, state == 1)
+    counts = np.bincount(pairs * STATES + state, minlength=chance.size).reshape(chance.shape)
+    assert (np.abs(counts - each * chance) <= 4 * np.sqrt(each * chance * (1 - chance))).all()
+
+
+@pytest.mark.parametrize("count", [2, 300, 10**6 + 3])
+def test_a_uniform_start_is_exact_to_64_bits(count):
+    random = np.random.default_rng(count)
+    near = (random.integers(1, count, 1000) << 32) // count  # where the fine word decides
+    coarse = np.r_[near, 0, 2**32 - 1].astype(np.uint32)
+    fine = np.r_[random.integers(2**32, size=1000), 0, 2**32 - 1].astype(np.uint32)
+    expected = [(int(a) << 32 | int(b)) * count >> 64 for a, b in zip(coarse, fine, strict=True)]
+    np.testing.assert_array_equal(Draw(coarse, fine, fine).below(np.uint32(count)), expected)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxtd.core.access import once, rounded
+from jaxtd.core.access import once, rounded, together
 from jaxtd.core.table import Table
 
 FIRST_EPOCH = 2
@@ -76,7 +76,7 @@ class Sums(NamedTuple):
         part = rough - self.high
         error = self.low + ((self.high - (rough - part)) + (term - part))
         high = rough + error
-        high, low = once((high, error - (high - rough)))
+        low = error - (high - rough)
         last_low = once(self.last_low + rounded(self.last_weight * term))
         table.jot(2 * self.last_epoch, self.last_high, last_low)
 
@@ -86,4 +86,5 @@ class Sums(NamedTuple):
         floats = jnp.finfo(weight.dtype)
         least = jnp.where(high == 0, floats.tiny**0.5, floats.epsneg) if patient else floats.epsneg
         faded = weight < least
-        return Sums(*(jnp.where(faded, *pair) for pair in zip(begun, going, strict=True))), faded
+        fields = (jnp.where(faded, *pair) for pair in zip(begun, going, strict=True))
+        return Sums(*together(*fields)), faded

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxtd.core import bits
 from jaxtd.core.access import once, rounded, together
+from jaxtd.core.exponential import exponential
 from jaxtd.core.pytree import Node
 from jaxtd.core.rows import UNROLLED, choose_at_least, choose_by_weight, take, total
 from jaxtd.core.schedules import Schedule
@@ -62,7 +63,7 @@ class Softmax(Node):
         sharpness = 1 / jnp.maximum(self.temperature(t).astype(row.dtype), 1e-30)
 
         def weight(values: Array) -> Array:
-            return jnp.exp(rounded((values - best) * sharpness))
+            return exponential(sharpness, values - best)
 
         def weighted(values: Array, weights: Array) -> Array:
             return jnp.where(weights > 0, weights * values, 0)

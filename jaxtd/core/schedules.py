@@ -9,6 +9,7 @@ from chex import Numeric
 from jax import Array
 
 from jaxtd.core.access import rounded, unless_all
+from jaxtd.core.exponential import exponential
 from jaxtd.core.pytree import Node, static
 
 MARGIN = 1e-3  # in an exponent; far more than its rounding error
@@ -57,7 +58,8 @@ class Exp(Formula):
     end: Numeric = 0
 
     def at(self, t: Numeric, xp: ModuleType) -> Any:
-        value = self.start * xp.exp(-self.decay * (t - 1))
+        rate, elapsed = -self.decay, t - 1
+        value = self.start * (exponential(rate, elapsed) if xp is jnp else xp.exp(rate * elapsed))
         return xp.where(value < self.end, self.end, value)  # faster than `maximum`
 
     def for_block(self, runs: float) -> Schedule:

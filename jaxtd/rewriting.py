@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
 from jaxtd.core.access import rounded
+from jaxtd.core.exponential import exponential
 
 # These bear a change in the last digits of their floats, unlike `floor`, `<` or a root near 0.
 ARITHMETIC = {
@@ -46,7 +47,7 @@ def _product(a: Array, b: Array) -> Array:
 def _power(base: Array, exponent: Array) -> Array:
     """A power is a scalar library call on the CPU, whereas exp and log are vectorised."""
     exponent = exponent.astype(base.dtype)
-    size = rounded(jnp.exp(jnp.where(exponent == 0, 0, exponent * jnp.log(jnp.abs(base)))))
+    size = rounded(exponential(exponent, jnp.where(exponent == 0, 0, jnp.log(jnp.abs(base)))))
     return jnp.where((base < 0) & (jnp.floor(exponent / 2) != exponent / 2), -size, size)
 
 

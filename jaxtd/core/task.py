@@ -37,11 +37,12 @@ class OutcomeTable(Node):
     """Outcome lists packed into rows.
 
     A short list is one row. A long one is an alias table: a power of two of equally likely rows.
-    The last list is the start's.
+    The last list is the start's. Lists of unlike sizes lie longest first.
     """
 
     rows: Array  # (rows * width,) words
-    spans: Array | None  # (lists * 2,) first row and row mask; None if the pairs' lists are alike
+    # Twice each list's first row, plus its rows, which divide that; None if the pairs' are alike.
+    spans: Array | None
     mask: Array | None  # that of lists which are alike; None if each is one row
     start_mask: Array | None  # None if the start's list is one row
     pairs: int = static()  # the number of lists before the start's
@@ -57,8 +58,8 @@ class OutcomeTable(Node):
         if self.start_mask is not None or self.mask is not None:
             mask = jnp.where(restart, start_mask, mask)
         if self.spans is not None:
-            first = pick(self.spans, 2 * row)
-            row, mask = first, pick(self.spans, after(2 * row + 1, first))
+            span = pick(self.spans, once(row))
+            row, mask = (span & span - 1) >> 1, (span & -span) - 1
         row += draw.coarse.astype(jnp.int32) & mask
 
         dtype = jnp.dtype(f"float{8 * self.rows.dtype.itemsize}")

@@ -10,7 +10,7 @@ from jaxtd.models.outcomes import Outcomes
 
 # Rows of 4 or 8 words are one load, and are the fastest if their first and last words are used.
 CERTAIN = Row(codes=(3,), rewards=(0,), edges=())
-ONE_REWARD = Row(codes=(1, 3), rewards=(0, 0), edges=(2,))  # where only the start is random
+ONE_REWARD = Row(codes=(1, 3), rewards=(0, 0), edges=(2,))  # where a pair decides its reward
 TWO = Row(codes=(0, 1), rewards=(2, 3), edges=(7,))
 THREE = Row(codes=(0, 1, 2), rewards=(3, 4, 5), edges=(6, 7))  # as in a slippery gridworld
 SLACK = 1.25  # times the memory, at the most, to make all lists alike
@@ -53,15 +53,22 @@ def _rows(
     return np.stack([entries] + [filler] * (slots - 1), -1), np.stack([kept] * (slots - 1), -1)
 
 
-def _row(longest: int, starts: int, noisy: bool) -> Row:
+def _pair_decides_reward(lists: Outcomes) -> bool:
+    changes = np.diff(lists.reward, prepend=0, append=0) != 0
+    changes[lists.offsets] = False
+    return not changes.any()
+
+
+def _row(longest: int, starts: int, lists: Outcomes) -> Row:
     """The narrowest row for a model. Two outcomes are enough for the start's alias table."""
-    if longest == 1 and not noisy:
-        return CERTAIN if starts == 1 else ONE_REWARD
+    noisy = lists.noise is not None
+    if longest <= 2 and not noisy and _pair_decides_reward(lists):
+        return CERTAIN if longest == starts == 1 else ONE_REWARD
     row = TWO if longest <= 2 else THREE
     return row._replace(noise=tuple(row.width + i for i in row.codes)) if noisy else row
 
 
-def _lay_out(sizes: np.ndarray, noisy: bool) -> tuple[Row, np.ndarray]:
+def _lay_out(sizes: np.ndarray, lists: Outcomes) -> tuple[Row, np.ndarray]:
     """The row for lists of these sizes, the last of which is the start's, and how many each has."""
 
     def rows_in(row: Row) -> np.ndarray:
@@ -69,12 +76,12 @@ def _lay_out(sizes: np.ndarray, noisy: bool) -> tuple[Row, np.ndarray]:
         rows[long] = 2 ** np.ceil(np.log2(sizes[long]))
         return rows
 
-    row = _row(sizes[:-1].max(initial=1), sizes[-1], noisy)
+    row = _row(sizes[:-1].max(initial=1), sizes[-1], lists)
     rows = rows_in(row)
     most = rows[:-1].max(initial=1)
     if most > 1 and most * len(rows[:-1]) <= SLACK * rows[:-1].sum():
         # Alias tables of one size are found without a look-up, and need two outcomes to a row.
-        row = _row(2, sizes[-1], noisy)
+        row = _row(2, sizes[-1], lists)
         rows = rows_in(row)
         rows[:-1] = most
     return row, rows
@@ -116,9 +123,12 @@ def pack(
     lists.append(Outcomes(offsets, states, start[states], nothing, terminal[states], None))
 
     sizes = np.concatenate([np.diff(x.offsets) for x in lists])
-    row, rows = _lay_out(sizes, lists[0].noise is not None)
-    firsts = np.cumsum(rows) - rows
-    shape = int(firsts[-1] + rows[-1]), row.width
+    row, rows = _lay_out(sizes, lists[0])
+    alike = (rows[:-1] == rows[0]).all()
+    order = slice(None) if alike else np.argsort(-rows, kind="stable")
+    firsts = np.empty_like(rows)
+    firsts[order] = np.cumsum(rows[order]) - rows[order]
+    shape = int(rows.sum()), row.width
     if shape[0] * shape[1] >= 2**31:
         raise ValueError("The model's outcomes exceed 2**31 words. Use matrix=False.")
 
@@ -128,7 +138,6 @@ def pack(
         _fill(outcomes, firsts[:-1], rows[:-1], words, row)
     _fill(lists[-1], firsts[-1:], rows[-1:], words, row)
     masks = (rows - 1).astype(np.int32)
-    alike = (masks[:-1] == masks[0]).all()
-    spans = None if alike else np.stack([firsts, masks], 1, dtype=np.int32).ravel()
+    spans = None if alike else (2 * firsts + rows).astype(np.int32)
     mask = masks[0] if alike and outcomes is not None else 0
     return OutcomeTable(words.ravel(), spans, mask or None, masks[-1] or None, len(sizes) - 1, row)  # type: ignore[arg-type]

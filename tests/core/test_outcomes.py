@@ -13,17 +13,18 @@ from jaxtd.core.task import OutcomeCodes
 STATES = 12
 
 
-@pytest.mark.parametrize("starts", [1, 3])
+@pytest.mark.parametrize(("starts", "by_pair"), [(1, False), (3, False), (3, True)])
 @pytest.mark.parametrize(
     "lengths",
     [[3] * 12, [7] * 12, [1, 2, 4, *[8] * 9], [12, 1, *[2] * 10]],
     ids=["short", "alike", "nearly alike", "ragged"],
 )
-def test_each_list_is_drawn_from_by_its_probabilities(lengths, starts):
+def test_each_list_is_drawn_from_by_its_probabilities(lengths, starts, by_pair):
     random, places = np.random.default_rng(0), np.arange(STATES)
     chance = random.uniform(0.2, 1, (STATES + 1, STATES)) * (places < np.c_[[*lengths, starts]])
     chance /= chance.sum(1, keepdims=True)
     paid = 1 + random.random((STATES, 1, STATES), "f4")
+    paid = paid[..., [0] * STATES] if by_pair else paid
     ahead = np.broadcast_to(places, paid.shape)
     table = td.MDP.from_outcomes(ahead, chance[:-1, None], paid, start=chance[-1]).task().outcomes
 

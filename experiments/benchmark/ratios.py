@@ -91,6 +91,16 @@ def masked():
     )
 
 
+def ragged():
+    """As in most tables, actions differ in how many outcomes they have."""
+    random, shape = np.random.default_rng(0), (300, 4, 9)
+    weights = random.random(shape) * (np.arange(9) <= random.integers(9, size=(300, 4, 1)))
+    chances = weights / weights.sum(2, keepdims=True)
+    return td.MDP.from_outcomes(
+        random.integers(300, size=shape), chances, random.normal(size=shape)
+    )
+
+
 def inventory(demands):
     """A shop's stock, as a function: order up to five, then meet one of so many demands."""
     chances = np.random.default_rng(0).dirichlet(np.ones(demands))
@@ -143,6 +153,7 @@ def wide(quick):
         ("10 actions, Sarsa(0.9)", lambda: garnet(100, 10, 3), small | traces),
         ("30 actions, Expected Sarsa", lambda: garnet(100, 30, 3), small | expected),
         ("1 outcome", lambda: garnet(1000, 4, 1), {}),
+        ("1 to 9 outcomes", ragged, {}),
         ("20 outcomes", lambda: garnet(200, 4, 20), {}),
         ("1,000 outcomes", lambda: garnet(1000, 2, 1000), small),
         *(

@@ -32,7 +32,7 @@ class Draw(NamedTuple):
     def below(self, count: Array) -> Array:
         """A uniform integer below `count`: its product with both words as one fraction."""
         carry = lax.mulhi(self.fine, count) > ~(self.coarse * count)
-        return lax.mulhi(self.coarse, count).astype(jnp.int32) + carry
+        return lax.mulhi(self.coarse, count).astype(jnp.int32) + carry.astype(jnp.int32)
 
     def fresh(self) -> "Draw":
         """Words for a further choice, which tell nothing of the last."""

@@ -21,7 +21,7 @@ def _within(x: Array, low: Numeric, high: Numeric) -> Array:
 
 @jax.jit(inline=True)
 def exponential(rate: Numeric, x: Numeric) -> Array:
-    """`exp(rate * x)`. XLA's own is a chain twice as long, which the CPU has to wait for."""
+    """`exp(rate * x)`. XLA's own is a longer chain, which the CPU has to wait for."""
     dtype = jnp.result_type(rate, x, float)
     rate, x = jnp.asarray(rate, dtype), jnp.asarray(x, dtype)
     if dtype != jnp.float32:

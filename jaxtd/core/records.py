@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from chex import Numeric
 from jax import Array, lax
 
-from jaxtd.core.access import after, any_run, by_device, join, once, scatter, to_words
+from jaxtd.core.access import after, any_run, by_bits, by_device, join, once, scatter, to_words
 from jaxtd.core.block import Quota, block
 from jaxtd.core.method import BLOCK
 from jaxtd.core.run import Agent, Event, Run
@@ -62,15 +62,6 @@ class _Sheet(NamedTuple):
         )
 
 
-def _at_bit(sums: Array, bit: Array) -> Array:
-    """The entry of the tick that has this bit in a history."""
-    options = list(sums)[::-1]
-    while len(options) > 1:
-        pairs = zip(options[::2], options[1::2], strict=True)
-        options = [jnp.where(bit & BLOCK // len(options) != 0, b, a) for a, b in pairs]
-    return options[0]
-
-
 def recorded_block(
     task: Task, agent: Agent, run: Run, quota: Quota, book: Book, tally: Tally, records: Array
 ) -> tuple[Run, Tally, Array, Event | None]:
@@ -95,8 +86,9 @@ def recorded_block(
     def store_earliest(carry: Any) -> Any:
         records, number, carried, filled = carry
         bit, some = 31 - lax.clz(filled | 1), filled != 0
+        sum = by_bits(list(sums)[::-1], bit)  # the last tick has bit 0
         return (
-            store(records, some, number, _at_bit(sums, bit), carried + steps_until(bit)),
+            store(records, some, number, sum, carried + steps_until(bit)),
             number + some.astype(number.dtype),
             jnp.where(some, -steps_until(bit), carried),
             filled & ~(1 << bit),

@@ -21,6 +21,10 @@ def test_its_limits_are_exact():
     np.testing.assert_array_equal(exponential(1, x), [1, 0, 0, 0, *[np.inf] * 3, np.nan])
 
 
+def test_a_decay_never_exceeds_its_start():
+    assert exponential(-1, np.geomspace(1e-12, 1, 10**5, dtype="f4")).max() == 1
+
+
 def test_float64_keeps_its_digits():
     x = np.linspace(-500, 500, 101)
     with jax.enable_x64():

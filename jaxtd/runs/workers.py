@@ -3,7 +3,6 @@
 import functools
 import threading
 import uuid
-import warnings
 from collections import deque
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any
@@ -19,6 +18,7 @@ from jaxtd.runs.thread import cores
 REMOTE_SECONDS = 2  # of work before a remote job reports back, which bounds what a stop loses
 # The models that this process, as a worker, has been sent most recently.
 _installed: deque[tuple[str, MDP]] = deque(maxlen=4)
+_installing = threading.Lock()
 
 
 @functools.lru_cache(maxsize=1)
@@ -86,15 +86,20 @@ class Local:
         self.stop.set()
 
 
-def _keep(model: MDP) -> MDP:
-    return model
+def _fetch(token: str) -> MDP | None:
+    from distributed import get_client
+
+    return get_client().get_dataset(token, None)
 
 
-def _learn_remotely(token: str, job: Job, model: MDP | None) -> Arrays | None:
-    """Learn with the model that this process was sent before or now, or answer None."""
-    if model is not None and token not in dict(list(_installed)):
-        _installed.append((token, model))
-    model = dict(list(_installed)).get(token)
+def _learn_remotely(token: str, job: Job, sent: MDP | None, published: bool) -> Arrays | None:
+    """Learn with the model that this process has, is sent or can fetch, or else answer None."""
+    with _installing:
+        model = dict(_installed).get(token)
+        if model is None:
+            model = _fetch(token) if sent is None and published else sent
+            if model is not None:
+                _installed.append((token, model))
     return None if model is None else learn(model, job)
 
 
@@ -105,30 +110,31 @@ class Remote:
 
     def __init__(self, model: MDP, executor: Executor, workers: int | None) -> None:
         self.model, self.executor, self.stop = model, executor, threading.Event()
-        self.token, self.client = uuid.uuid4().hex, getattr(executor, "_client", None)
+        self.token = f"jaxtd-model-{uuid.uuid4().hex}"
+        self.client = getattr(executor, "_client", None)
         found = (
             sum(self.client.nthreads().values())
             if self.client
             else getattr(executor, "_max_workers", 0)
         )
         self.workers = workers or found or cores()
-        self.copies = self.workers  # of the model, still to be sent along with a job
-        self._held: Any = None
+        self.copies = 0 if self.client else self.workers  # of the model, to send along with jobs
+        self._published = False
 
     def submit(self, job: Job, watcher: Watcher) -> Future[Any]:
-        if self.client and self._held is None:
-            # Dask brings a task's result to each worker that needs it, again after a crash.
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Sending large graph")
-                self._held = self.client.submit(_keep, self.model, key=f"jaxtd-model-{self.token}")
-        model = self._held if self.client else self.model if self.copies else None
+        if self.client and not self._published:
+            # As an input of the jobs, a worker's copy would be dropped between two and sent again.
+            self._published = True
+            self.client.publish_dataset(self.model, name=self.token)
+        sent = self.model if self.copies else None
         self.copies = max(self.copies - 1, 0)
         job = job._replace(seconds=min(job.seconds, REMOTE_SECONDS))
-        return self.executor.submit(_learn_remotely, self.token, job, model)
+        return self.executor.submit(_learn_remotely, self.token, job, sent, self._published)
 
     def close(self) -> None:
         self.stop.set()
-        self._held = None
+        if self._published and self.client and self.client.status == "running":
+            self.client.unpublish_dataset(self.token)
 
 
 def hire(model: MDP, executor: Executor | None, devices: Any, workers: Any) -> Local | Remote:

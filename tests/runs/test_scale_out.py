@@ -83,6 +83,17 @@ def test_dask_with_and_without_a_killed_worker(cliff, quiet, monkeypatch):
         assert_same(td.sweep(cliff, executor=executor, workers=8, **STUDY), quiet)
         assert len(sent) >= 8 and set(client.run(lambda: td.MDP.arrivals).values()) == {1}
 
+        # Between two short jobs a worker is idle, and Dask drops the copies that it finds spare.
+        client.run(count_arrivals)
+        client.run(lambda: setattr(job, "CALL_TICKS", 2**20))
+        with monkeypatch.context() as patch:
+            patch.setattr(workers, "REMOTE_SECONDS", 0)
+            for count in range(1, 6):
+                after_call(patch, engine._Execution, "_put", count, client.amm.run_once)
+            assert_same(td.sweep(cliff, executor=executor, **STUDY), quiet)
+        assert set(client.run(lambda: td.MDP.arrivals).values()) == {1}
+        assert not client.list_datasets()
+
         victim = next(iter(client.run(os.getpid).values()))
         collected = after_call(
             monkeypatch, engine._Execution, "_put", 3, lambda: os.kill(victim, 9)

@@ -185,7 +185,8 @@ def _gather(width: int) -> Callable[[Array, Array], Array]:
 
 def gather(buffer: Array, index: Array, width: int, then: Then = None) -> Array:
     """Read `buffer[index : index + width]` as one load, and apply `then` in the same loop."""
-    found = _gather(width)(buffer, index)
+    # Left in the loop that reads single words, the index would be computed lane by lane.
+    found = _gather(width)(buffer, once(index) if width == 1 else index)
     # A read that moved past a later write would need a copy of the whole buffer.
     return _cpu_barrier(found if then is None else then(found))
 

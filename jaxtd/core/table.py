@@ -274,9 +274,7 @@ class Table:
         return index if self._latest is None else after(index, self._latest)
 
     def _load(self, offset: Numeric, width: int, then: Then = None) -> Array:
-        index = self._index(offset)
-        # Left in the loop that reads single words, the index would be computed lane by lane.
-        found = gather(self.words, once(index) if width == 1 else index, width, then)
+        found = gather(self.words, self._index(offset), width, then)
         self._latest = found if self.reads_first else fence(found)
         return self._latest
 

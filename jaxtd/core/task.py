@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from chex import Numeric
 from jax import Array
 
-from jaxtd.core.access import after, by_bits, from_words, gather, once, pick, together
+from jaxtd.core.access import by_bits, from_words, gather, once, pick, together
 from jaxtd.core.draws import Draw
 from jaxtd.core.pytree import Node, static
 
@@ -58,7 +58,7 @@ class OutcomeTable(Node):
         if self.start_mask is not None or self.mask is not None:
             mask = jnp.where(restart, start_mask, mask)
         if self.spans is not None:
-            span = pick(self.spans, once(row))
+            span = pick(self.spans, row)
             row, mask = (span & span - 1) >> 1, (span & -span) - 1
         row += draw.coarse.astype(jnp.int32) & mask
 
@@ -66,7 +66,7 @@ class OutcomeTable(Node):
         code, reward, *noisy = self._slot(row * self.row.width, draw.fraction(mask).astype(dtype))
         code, reward = code.astype(jnp.int32), from_words(reward, dtype)
         if noisy:
-            spread = pick(self.rows, after(noisy[0], reward))
+            spread = pick(self.rows, noisy[0])
             reward = draw.blurred(reward, from_words(spread, dtype))
         return Outcome(code >> 1, reward, code & 1 == 1)
 
@@ -108,7 +108,7 @@ class OutcomeCodes(Node):
         slot = sum((fraction >= edge).astype(jnp.int32) for edge in self.edges)
         first = self.pairs * slots + (0 if self.starts is None else draw.below(self.starts))
         at = jnp.where(restart, first, (state * actions + action) * slots + slot)
-        code = pick(self.codes, once(at))
+        code = pick(self.codes, at)
         reward = once(by_bits(list(self.rewards), code >> 1))
         return Outcome(code >> len(self.rewards).bit_length(), reward, code & 1 == 1)
 

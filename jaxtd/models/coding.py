@@ -1,12 +1,14 @@
 """Code a model's outcomes in one word each for `core.task.OutcomeCodes`, if they allow it."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from numpy.typing import DTypeLike
 
 from jaxtd.core.task import OutcomeCodes
 from jaxtd.models.outcomes import Outcomes
-from jaxtd.models.packing import CHUNK
+from jaxtd.models.packing import CHUNK, in_slots
 
 MOST = 16  # slots, and rewards; each costs a comparison at every step
 
@@ -40,16 +42,16 @@ def coded(
         return None
     palette = _padded(rewards.astype(dtype), 0, least=4)
 
-    parts, floors = [], np.zeros(1, dtype)  # where each slot begins
+    parts = []
+    floors: Any = np.zeros(1, dtype)  # where each slot begins
     for pair in np.array_split(np.arange(pairs), -(-pairs * longest // CHUNK)):
-        entries, probability = outcomes.rarest_first(pair, longest)
-        edges = np.cumsum(probability[:, :-1], axis=1).astype(dtype)
-        if (merged := _distinct(np.append(floors, edges))) is None:
+        entries, edges = in_slots(outcomes, pair, longest)
+        edges = edges.astype(dtype)
+        if (floors := _distinct(np.append(floors, edges))) is None:
             return None
         paid = np.searchsorted(rewards, outcomes.reward[entries]).astype(np.int32)
         fields = outcomes.next_state[entries], paid, outcomes.ends[entries]
         parts.append((OutcomeCodes.encode(*fields, len(palette)), edges))
-        floors = merged
 
     floors = _padded(floors, 1)
     slots = [

@@ -40,15 +40,21 @@ def alias_tables(shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.where(heavy, left, shares).clip(0, 1), alias
 
 
+def in_slots(lists: Outcomes, which: np.ndarray, slots: int) -> tuple[np.ndarray, np.ndarray]:
+    """For lists that fit so many slots: the outcome in each, and the edges between them."""
+    entries, probability = lists.rarest_first(which, slots)
+    return entries, np.cumsum(probability[:, :-1], axis=1)
+
+
 def _rows(
     lists: Outcomes, which: np.ndarray, rows: int, slots: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """For lists of `rows` rows each: the outcome in every slot, and the edges between slots."""
-    width = slots if rows == 1 else rows
-    entries, probability = lists.rarest_first(which, width)
     if rows == 1:
-        return entries[:, None], np.cumsum(probability, axis=1)[:, None, :-1]
-    kept, alias = alias_tables(probability * width)
+        entries, edges = in_slots(lists, which, slots)
+        return entries[:, None], edges[:, None]
+    entries, probability = lists.rarest_first(which, rows)
+    kept, alias = alias_tables(probability * rows)
     filler = np.take_along_axis(entries, alias, axis=1)
     return np.stack([entries] + [filler] * (slots - 1), -1), np.stack([kept] * (slots - 1), -1)
 

@@ -11,7 +11,15 @@ from jaxtd.core import bits
 from jaxtd.core.access import once, rounded, together
 from jaxtd.core.exponential import exponential
 from jaxtd.core.pytree import Node
-from jaxtd.core.rows import UNROLLED, choose_at_least, choose_by_weight, take, total
+from jaxtd.core.rows import (
+    UNROLLED,
+    choose_at_least,
+    choose_by_weight,
+    choose_in_columns,
+    take,
+    total,
+    two_column_sums,
+)
 from jaxtd.core.schedules import Schedule
 
 
@@ -70,8 +78,9 @@ class Softmax(Node):
 
         if len(row) > UNROLLED:
             best, sharpness = once((best, sharpness))
-            drawn, whole = choose_by_weight(row, word, weight)
-            earned = total(row, lambda values: weighted(values, weight(values)))
+            sums, gains = two_column_sums(row, weight, lambda x: weighted(x, weight(x)))
+            drawn, whole = choose_in_columns(row, sums, word, weight)
+            earned = total(gains)
         else:
             *values, best = together(*row, best)
             weights = [once(weight(x)) for x in values]

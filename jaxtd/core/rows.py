@@ -54,6 +54,12 @@ def column_sums(row: Array, term: Term = jnp.asarray) -> Array:
     return once(_column_sums(row, term))
 
 
+def two_column_sums(row: Array, term: Term, perhaps: Term) -> tuple[Array, Array]:
+    """The `column_sums` of terms that share work, of which the second may go unused."""
+    sums, others = together(_column_sums(row, term), perhaps=(_column_sums(row, perhaps),))
+    return sums, once(others)  # in case they were left out
+
+
 def in_column(
     row: Array, column: Array, draw: Callable[[list[Array]], Array], term: Term = jnp.asarray
 ) -> Array:
@@ -110,8 +116,12 @@ def choose_by_weight(row: Array, word: Array, weight: Term = jnp.asarray) -> tup
     """Draw an action in proportion to its weight, and give the weights' sum."""
     if len(row) <= UNROLLED:
         return _by_edges(weight(row), word)
-    # First a column, then one of its layers.
-    column, whole = together(*choose_by_weight(column_sums(row, weight), word))
+    return choose_in_columns(row, column_sums(row, weight), word, weight)
+
+
+def choose_in_columns(row: Array, sums: Array, word: Array, weight: Term) -> tuple[Array, Array]:
+    """`choose_by_weight`, given a long row's `column_sums`: a column, then one of its layers."""
+    column, whole = together(*choose_by_weight(sums, word))
     fresh = once(bits.apart(word, len(row)))
     return in_column(row, column, lambda weights: _by_edges(weights, fresh)[0], weight), whole
 

@@ -1,3 +1,4 @@
+import gc
 import signal
 
 import matplotlib
@@ -11,6 +12,12 @@ matplotlib.use("agg")
 def pytest_sessionstart():
     # A shell's background job ignores Ctrl-C, and the tests that press it would wait for ever.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    # JAX keeps every traced program, and to search them for cycles so often slows the suite.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

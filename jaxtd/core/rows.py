@@ -112,11 +112,11 @@ def _by_edges(weights: Iterable[Array], word: Array) -> tuple[Array, Array]:
     return sum(((edge <= point).astype(jnp.int32) for edge in edges), jnp.int32(0)), whole
 
 
-def choose_by_weight(row: Array, word: Array, weight: Term = jnp.asarray) -> tuple[Array, Array]:
+def choose_by_weight(weights: Array, word: Array) -> tuple[Array, Array]:
     """Draw an action in proportion to its weight, and give the weights' sum."""
-    if len(row) <= UNROLLED:
-        return _by_edges(weight(row), word)
-    return choose_in_columns(row, column_sums(row, weight), word, weight)
+    if len(weights) <= UNROLLED:
+        return _by_edges(weights, word)
+    return choose_in_columns(weights, column_sums(weights), word, jnp.asarray)
 
 
 def choose_in_columns(row: Array, sums: Array, word: Array, weight: Term) -> tuple[Array, Array]:

@@ -54,7 +54,12 @@ def test_a_lone_candidate_is_found_anywhere_unless_an_action_is_held(size):
 @sizes
 def test_actions_are_drawn_by_weight(size):
     row = jnp.asarray(np.random.default_rng(size).integers(4, size=size), "float32")
-    choose = jax.jit(jax.vmap(lambda word: rows.choose_by_weight(row, word, jnp.square)))
-    action, whole = choose(WORDS)
+
+    def choose(word):
+        if size <= rows.UNROLLED:
+            return rows.choose_by_weight(row**2, word)
+        return rows.choose_in_columns(row, rows.column_sums(row, jnp.square), word, jnp.square)
+
+    action, whole = jax.jit(jax.vmap(choose))(WORDS)
     assert_drawn_by(action, np.asarray(row, float) ** 2)
     np.testing.assert_array_equal(whole, (row**2).sum())

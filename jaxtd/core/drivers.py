@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxtd import checks
+from jaxtd.core import bits
 from jaxtd.core.access import (
     after,
     any_run,
@@ -20,13 +22,13 @@ from jaxtd.core.access import (
     to_words,
 )
 from jaxtd.core.block import Quota, block
+from jaxtd.core.fit import check_continuation, check_memory, check_setup
 from jaxtd.core.records import Book, Tally, recorded_block
 from jaxtd.core.reuse import reused
-from jaxtd.core.run import Agent, Event, Run, init, owes_updates
+from jaxtd.core.run import Agent, Event, Run, assemble, beginning, owes_updates, random_values
 from jaxtd.core.task import Task
 
 LOGGED = 4  # words a step, which one store writes
-AFRESH = "Begin another from its values, with init(task, agent, key, Q=...)."
 
 
 class Episodes(NamedTuple):
@@ -48,28 +50,24 @@ class Steps(NamedTuple):
     over: Array  # the episode ended or was cut
 
 
+def init(task: Task, agent: Agent, key: Array, Q: Any = 0) -> Run:
+    """Start a run from a number, a (states, actions) array, or a `(low, high)` range."""
+    check_setup(task, agent)
+    stream = bits.stream_of(key)
+    values = random_values(task, stream, *Q) if isinstance(Q, tuple) else Q
+    position = beginning(stream, jax.dtypes.canonicalize_dtype(int))
+    return assemble(task, agent.method, agent.method.window(task.longest), position, values, 0)
+
+
 def _begin(task: Task, agent: Agent, start: Array | Run) -> Run:
     if not isinstance(start, Run):
         return init(task, agent, start)
-    shape = start.layout.states, start.layout["Q"].width
-    if shape != task.available.shape:
-        raise ValueError(
-            f"The run has {shape} states and actions, and the task {task.available.shape}."
-        )
-    traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(agent.method))
-    if not traced and agent.method.window(task.longest) > start.layout.window:
-        raise ValueError(f"The run has no room for this method's memory at this horizon. {AFRESH}")
+    check_continuation(task, agent, start)
     return start
 
 
-def _check_memory(agent: Agent, run: Run) -> None:
-    value = jax.ShapeDtypeStruct((), run.layout["Q"].dtype)
-    empty = jax.eval_shape(lambda x: agent.method.remember(run.layout.window, x), value)
-    wanted: Any = jax.tree.structure(empty)
-    # A 1-step method can do without the one value that it remembers.
-    spared = run.memory is None and wanted.num_leaves == 1
-    if wanted != jax.tree.structure(run.memory) and not spared:
-        raise ValueError(f"The run was begun with another kind of method. {AFRESH}")
+def _length(name: str, value: int) -> int:
+    return checks.count(name, operator.index(value), low=0)
 
 
 def _spend(
@@ -85,11 +83,11 @@ def _spend(
 
 def run_episodes(task: Task, agent: Agent, start: Array | Run, n: int) -> tuple[Run, Episodes]:
     """Learn for `n` episodes, from a `jax.random` key or an earlier `Run`."""
-    return reused(_episodes, task, agent, _begin(task, agent, start), n=operator.index(n))
+    return reused(_episodes, task, agent, _begin(task, agent, start), n=_length("n", n))
 
 
 def _episodes(task: Task, agent: Agent, run: Run, n: int) -> tuple[Run, Episodes]:
-    _check_memory(agent, run)
+    check_memory(agent, run)
     first, word = run.position.episodes, run.words.dtype
     book = Book(by_steps=False, every=1, origin=0, spare=n)
     nothing, zero = jnp.zeros((), task.dtype), jnp.zeros((), word)
@@ -107,11 +105,11 @@ def _episodes(task: Task, agent: Agent, run: Run, n: int) -> tuple[Run, Episodes
 
 def run_steps(task: Task, agent: Agent, start: Array | Run, steps: int) -> tuple[Run, Steps]:
     """Learn for `steps` steps, across episode ends, from a key or an earlier `Run`."""
-    return reused(_steps, task, agent, _begin(task, agent, start), steps=operator.index(steps))
+    return reused(_steps, task, agent, _begin(task, agent, start), steps=_length("steps", steps))
 
 
 def _steps(task: Task, agent: Agent, run: Run, steps: int) -> tuple[Run, Steps]:
-    _check_memory(agent, run)
+    check_memory(agent, run)
     first, word, actions = run.position.steps, run.words.dtype, task.available.shape[1]
 
     def quota(run: Run) -> Quota:

@@ -9,7 +9,6 @@ import functools
 import math
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from chex import Numeric
 from jax import Array
@@ -21,7 +20,6 @@ from jaxtd.core.bits import Purpose
 from jaxtd.core.draws import Draw
 from jaxtd.core.method import Method, Step, Tick
 from jaxtd.core.pytree import Node, static
-from jaxtd.core.reuse import reused
 from jaxtd.core.rows import maximum
 from jaxtd.core.schedules import as_schedule
 from jaxtd.core.table import Layout, Table, Update, lay_out
@@ -79,6 +77,12 @@ class Run(Node):
     memory: Any
     layout: Layout = static()
 
+    def column(self, name: str) -> Array:
+        """A whole column, as it is stored."""
+        place, rows = self.layout[name], self.words.reshape(-1, self.layout.width)
+        words = rows[: self.layout.states, place.offset : place.offset + place.width]
+        return from_words(words, place.dtype)
+
 
 class Event(NamedTuple):
     """What a tick did."""
@@ -118,43 +122,9 @@ def assemble(
     return Run(words, 0, position, memory, dataclasses.replace(layout, window=window))
 
 
-def init(task: Task, agent: Agent, key: Array, Q: Any = 0) -> Run:
-    """Start a run from a number, a (states, actions) array, or a `(low, high)` range."""
-    stream = bits.stream_of(key)
-    values = random_values(task, stream, *Q) if isinstance(Q, tuple) else Q
-    position = beginning(stream, jax.dtypes.canonicalize_dtype(int))
-    return assemble(task, agent.method, agent.method.window(task.longest), position, values, 0)
-
-
 def table_of(agent: Agent, run: Run) -> Table:
     """The accessor for a run's columns."""
     return Table(run.words, run.base, run.layout, as_schedule(agent.alpha))
-
-
-def values(agent: Agent, run: Run) -> Array:
-    """The run's Q-values, (states, actions)."""
-    if agent.method.reads_plainly:
-        return _column(run, "Q")
-    return reused(_looked_up, agent, run)
-
-
-def _looked_up(agent: Agent, run: Run) -> Array:
-    def row(state: Array) -> Array:
-        padded, _ = agent.method.look(table_of(agent, run), run.memory, state)
-        return padded[: run.layout["Q"].width]
-
-    return jax.vmap(row)(jnp.arange(run.layout.states, dtype=jnp.int32))
-
-
-def counts(run: Run) -> Array:
-    """The run's updates per state and action."""
-    return _column(run, "N")
-
-
-def _column(run: Run, name: str) -> Array:
-    place, rows = run.layout[name], run.words.reshape(-1, run.layout.width)
-    words = rows[: run.layout.states, place.offset : place.offset + place.width]
-    return from_words(words, place.dtype)
 
 
 def tick(task: Task, agent: Agent, run: Run, live: Array) -> tuple[Run, Event]:

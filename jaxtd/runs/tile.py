@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxtd.core import bits
+from jaxtd.core import bits, reading
 from jaxtd.core import run as one
 from jaxtd.core.access import from_words, once, to_words
 from jaxtd.core.pytree import Node, static
@@ -134,11 +134,11 @@ def read(task: Task, tile: Tile, *, names: tuple[str, ...]) -> dict[str, Array]:
 
     def read_one(given: Given, moving: Moving, words: Array) -> dict[str, Array]:
         run = Run(words, 0, moving.position, moving.memory, tile.layout)
-        values = once(jnp.where(task.terminal[:, None], 0, one.values(given.agent, run)))
+        values = once(jnp.where(task.terminal[:, None], 0, reading.values(given.agent, run)))
         diverged = (task.available.ravel() & ~jnp.isfinite(values.ravel())).any()
         found = {
             "Q": values,
-            "Q_N": one.counts(run),
+            "Q_N": reading.counts(run),
             "diverged": diverged,
             "memory": _remembered(run),
         }

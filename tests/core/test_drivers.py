@@ -110,40 +110,6 @@ def test_outside_jit_a_users_code_still_sees_python_values():
         assert core.values(agent, run).max() == prize
 
 
-@pytest.mark.parametrize(
-    ("first", "then", "task", "message"),
-    [
-        (core.Sarsa(), core.Sarsa(), generated(0, states=9).task(), "states and actions"),
-        (core.NStepSarsa(2), core.NStepSarsa(8), MODEL.task(), "no room"),
-        (core.NStepSarsa(np.inf), core.NStepSarsa(np.inf), MODEL.task(horizon=99), "no room"),
-        (core.NStepSarsa(2), core.NStepSarsa(2, on_policy=False), MODEL.task(), "another kind"),
-        (core.QLambda(0.5, "dutch"), core.QLambda(0.5), MODEL.task(), "another kind"),
-        (core.QLambda(0.5), core.QLearning(), MODEL.task(), "another kind"),
-    ],
-)
-def test_a_run_is_not_continued_where_it_does_not_fit(first, then, task, message):
-    run = core.init(MODEL.task(), core.Agent(first, 0.3, 0.2), jax.random.key(0))
-    for driver in (core.run_steps, core.run_episodes):
-        with pytest.raises(ValueError, match=message):
-            driver(task, core.Agent(then, 0.3, 0.2), run, 5)
-
-
-@pytest.mark.parametrize(
-    ("first", "then"),
-    [
-        (core.Sarsa(), core.QLearning()),
-        (core.DoubleQ(), core.QLearning()),
-        (core.NStepSarsa(8), core.NStepSarsa(2)),
-        (core.SarsaLambda(0.5), core.QLambda(0.9)),
-    ],
-)
-def test_but_may_go_on_in_another_model_with_a_method_that_does(first, then):
-    run = core.init(MODEL.task(), core.Agent(first, 0.3, 0.2), jax.random.key(0))
-    task, agent = generated(1, horizon=20).task(), core.Agent(then, 0.3, 0.2)
-    _, steps = jax.eval_shape(lambda run: core.run_steps(task, agent, run, 5), run)
-    assert steps.reward.shape == (5,)
-
-
 @pytest.mark.parametrize("batch", [4097, 32_769])
 def test_large_odd_batches_match_numpy(batch):
     task, agent = MODEL.task(), core.Agent(core.ExpectedSarsa(), 0.3, 0.2)

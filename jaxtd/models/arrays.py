@@ -1,25 +1,37 @@
 """Read models from outcome arrays and from transition tensors."""
 
+import numbers
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from jaxtd import checks
+from jaxtd.models.alignment import Order
 from jaxtd.models.labels import Labels, as_labels, state_mask
 from jaxtd.models.outcomes import Listed
 from jaxtd.models.source import Source
 
 
+def _named(states: Any, actions: Any, shape: tuple[int, ...]) -> tuple[pd.Index, pd.Index, Order]:
+    """The model's labels, and the order that those which the user chose impose."""
+    found = as_labels(states, "state", shape[0]), as_labels(actions, "action", shape[1])
+    pairs = zip((states, actions), found, strict=True)
+    chosen = [None if x is None or isinstance(x, numbers.Integral) else y for x, y in pairs]
+    return *found, Order(*chosen)
+
+
 def _source(
-    listed: Listed, shape: tuple[int, ...], available: Any, terminal: Any, states: Any, actions: Any
+    listed: Listed, available: Any, terminal: Any, states: pd.Index, actions: pd.Index, order: Order
 ) -> Source:
-    states, actions = as_labels(states, "state", shape[0]), as_labels(actions, "action", shape[1])
+    shape = len(states), len(actions)
     if available is not None:
-        if np.shape(available) != shape[:2]:
-            raise ValueError(f"available must have shape {shape[:2]}, not {np.shape(available)}.")
+        available = order.put("available", available)
+        if np.shape(available) != shape:
+            raise ValueError(f"available must have shape {shape}, not {np.shape(available)}.")
         listed = listed.select(np.asarray(available, bool).ravel()[listed.pair])
-    return Source(states, actions, listed, state_mask(states, terminal, "terminal"))
+    return Source(states, actions, listed, state_mask(states, terminal, "terminal", order))
 
 
 def read_outcomes(
@@ -34,17 +46,18 @@ def read_outcomes(
     actions: Labels | None,
 ) -> Source:
     """Read (states, actions, outcomes) arrays."""
-    next_state = np.asarray(next_state)
-    shape = next_state.shape
+    shape = np.shape(next_state)
     if len(shape) != 3 or 0 in shape[2:]:
         raise ValueError(f"next_state must have shape (states, actions, outcomes), not {shape}.")
+    states, actions, order = _named(states, actions, shape)
+    next_state = np.asarray(order.put("next_state", next_state))
     if next_state.size and next_state.dtype.kind not in "iu":
         raise TypeError(f"next_state must hold integer positions, not {next_state.dtype}.")
 
     def spread(name: str, values: Any) -> Any:
         if values is None:
             return None
-        values = checks.floats(name, values)
+        values = checks.floats(name, order.put(name, values))
         if values.ndim > 3 or any(
             n not in (1, m) for n, m in zip(values.shape, shape, strict=False)
         ):
@@ -61,7 +74,7 @@ def read_outcomes(
         probability = np.where(empty[pair] & (reward == -np.inf), 1, probability)
     flags = None if ends is None else spread("ends", ends) != 0
     listed = Listed(pair, next_state.ravel(), probability, reward, flags, spread("noise", noise))
-    return _source(listed, shape, available, terminal, states, actions)
+    return _source(listed, available, terminal, states, actions, order)
 
 
 def _per_action(name: str, tensor: Any) -> list[Any] | None:
@@ -145,7 +158,7 @@ def read_tensors(
     actions: Labels | None,
 ) -> Source:
     """Read transition and reward tensors without making a sparse one dense."""
-    P, given, by_action = _split("P", P)
+    tensor, given, by_action = _split("P", P)
     if 0 in given:
         raise ValueError(f"The model is empty: P has shape {given}.")
     if by_action and action_axis not in (None, 0):
@@ -154,7 +167,12 @@ def read_tensors(
         )
     axis = _action_axis(given, 0 if by_action else action_axis)
     shape = given[2], given[axis]
-    stacked = sparse.vstack([sparse.csr_array(x) for x in _matrices(P, axis)], format="csr")
+    states, actions, order = _named(states, actions, shape)
+    cube = ("state", "action", "state") if axis else ("action", "state", "state")
+    if (ordered := order.put("P", P, cube)) is not P:
+        tensor = _split("P", ordered)[0]
+    R, noise = order.put("R", R, cube), order.put("noise", noise, cube)
+    stacked = sparse.vstack([sparse.csr_array(x) for x in _matrices(tensor, axis)], format="csr")
     stacked = stacked[np.arange(stacked.shape[0]).reshape(shape[::-1]).T.ravel()]
 
     # An empty row gets an outcome of probability 0, so that validation sees it.
@@ -169,6 +187,5 @@ def read_tensors(
     reward = _at_outcomes("R", R, axis, shape, listed)
     probability[(sizes == 0)[pair] & (reward == -np.inf)] = 1
     spread = None if noise is None else _at_outcomes("noise", noise, axis, shape, listed)
-    return _source(
-        listed._replace(reward=reward, noise=spread), shape, available, terminal, states, actions
-    )
+    listed = listed._replace(reward=reward, noise=spread)
+    return _source(listed, available, terminal, states, actions, order)

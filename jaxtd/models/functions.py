@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
+from jaxtd.models.alignment import Order
 from jaxtd.models.labels import Labels, as_labels, state_mask
 from jaxtd.models.outcomes import Listed, check, describe_pair
 from jaxtd.models.source import Source
@@ -187,7 +188,7 @@ def read(function: Any, states: Labels, actions: Labels, terminal: Any, progress
     if not callable(function):
         raise TypeError(f"function must be callable, not {function!r}.")
     labels = as_labels(states, "state"), as_labels(actions, "action")
-    declared = state_mask(labels[0], terminal, "terminal")
+    declared = state_mask(labels[0], terminal, "terminal", Order(labels[0]))
     if all(index.equals(pd.RangeIndex(len(index))) for index in labels):
         with contextlib.suppress(Exception):
             traced = Traced.of(function)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxtd import checks
+from jaxtd.models.alignment import Order, aligned, has_labels, is_data_array, locate, states_first
 from jaxtd.models.outcomes import describe_pair, row_tolerance
 
 Labels = int | Iterable[Hashable]
@@ -32,18 +33,6 @@ def as_labels(labels: Labels | None, name: str, count: int | None = None) -> pd.
     return index.rename(name)
 
 
-def locate(index: pd.Index, wanted: Iterable[Hashable], where: str) -> np.ndarray:
-    """The positions of labels, or an error that names the first unknown one."""
-    labels = wanted if isinstance(wanted, pd.Index) else pd.Index(list(wanted), tupleize_cols=False)
-    found = index.get_indexer(labels)
-    if (found < 0).any():
-        raise ValueError(
-            f"{where}: unknown {index.name} {labels[found < 0].tolist()[0]!r}. "
-            f"The {index.name}s begin {index[:4].tolist()}."
-        )
-    return found
-
-
 def is_label(index: pd.Index, value: Any) -> bool:
     """Whether `value` stands for one label, which may be a tuple or a frozenset, or for several."""
     if isinstance(value, str) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0:
@@ -51,15 +40,22 @@ def is_label(index: pd.Index, value: Any) -> bool:
     return pd.api.types.is_hashable(value) and value in index
 
 
-def state_mask(states: pd.Index, chosen: Any, where: str) -> np.ndarray:
+def entries(values: Any) -> list[Any]:
+    """A collection's entries. Those of a DataArray would each be a DataArray."""
+    return list(values.values if is_data_array(type(values)) else values)
+
+
+def state_mask(states: pd.Index, chosen: Any, where: str, order: Order) -> np.ndarray:
     """A mask over states from None, a state, a list of states or a mask."""
     mask = np.zeros(len(states), bool)
     if chosen is None:
         return mask
-    chosen = [chosen] if is_label(states, chosen) else chosen
-    if len(chosen) == len(states) and isinstance(next(iter(chosen)), bool | np.bool_):
-        return np.array(chosen, bool)
-    mask[locate(states, chosen, where)] = True
+    if isinstance(chosen, Mapping) and all(map(pd.api.types.is_bool, chosen.values())):
+        chosen = [state for state, marked in chosen.items() if marked]
+    listed = [chosen] if is_label(states, chosen) else entries(chosen)
+    if len(listed) == len(states) and pd.api.types.is_bool(listed[0]):
+        return np.array(order.put(where, chosen) if has_labels(type(chosen)) else listed, bool)
+    mask[locate(states, listed, where)] = True
     return mask
 
 
@@ -85,9 +81,9 @@ def start_distribution(states: pd.Index, terminal: np.ndarray, start: Any) -> np
         given = dict(start.items())
         weights[locate(states, given, "start")] = list(given.values())
     else:
-        listed = [start] if is_label(states, start) else list(start)
+        listed = [start] if is_label(states, start) else entries(start)
         if not is_label(states, start) and _is_distribution(states, listed):
-            weights[:] = listed
+            weights[:] = Order(states).put("start", start) if has_labels(type(start)) else listed
         else:
             np.add.at(weights, locate(states, listed, "start"), 1 / max(len(listed), 1))
     if not (weights >= 0).all():
@@ -101,26 +97,18 @@ def start_distribution(states: pd.Index, terminal: np.ndarray, start: Any) -> np
 
 
 def as_table(states: pd.Index, actions: pd.Index, values: Any, name: str) -> np.ndarray:
-    """A (states, actions) array from an array, or from a DataFrame aligned by label."""
-    if hasattr(values, "dims") and set(values.dims) == {"state", "action"}:
-        values = values.transpose("state", "action").to_pandas()
+    """A (states, actions) array from an array, or from a table aligned by label."""
+    values = states_first(values)
+    if is_data_array(type(values)) and values.dims == ("state", "action"):
+        values = values.to_pandas()
     if isinstance(values, pd.DataFrame):
         values = values.iloc[
             aligned(states, values.index, name), aligned(actions, values.columns, name)
-        ]
-    table = checks.floats(name, values)
+        ].to_numpy()
+    table = checks.floats(name, Order(states, actions).put(name, values))
     if table.shape != (len(states), len(actions)):
         raise ValueError(f"{name} must have shape {len(states), len(actions)}, not {table.shape}.")
     return table
-
-
-def aligned(index: pd.Index, given: pd.Index, name: str) -> np.ndarray:
-    """Where each label of `index` lies in `given`, which must hold each exactly once."""
-    seen = np.bincount(found := locate(index, given, name), minlength=len(index))
-    if (seen != 1).any():
-        fault = "is missing" if seen[seen != 1][0] == 0 else "appears twice"
-        raise ValueError(f"{name}: {index.name} {index[seen != 1].tolist()[0]!r} {fault}.")
-    return np.argsort(found)
 
 
 def describe_entry(states: pd.Index, actions: pd.Index, mask: np.ndarray) -> str:

@@ -10,7 +10,8 @@ import xarray as xr
 from jaxtd import checks
 from jaxtd.analysis import selection
 from jaxtd.models import MDP
-from jaxtd.models.labels import aligned, as_table, describe_entry, is_label, locate
+from jaxtd.models.alignment import Order, aligned, locate, states_first
+from jaxtd.models.labels import as_table, describe_entry, entries, is_label
 from jaxtd.models.outcomes import row_tolerance
 from jaxtd.planning import chains, quality, ways
 from jaxtd.planning.bellman import backup, row_max, under_policies
@@ -38,7 +39,7 @@ def _by_state(model: MDP, values: Any, name: str) -> list[Any]:
         return values.iloc[aligned(model.states, values.index, name)].tolist()
     if not hasattr(values, "__len__") or len(values) != len(model.states):
         raise ValueError(f"{name} must have one entry for each of the {len(model.states)} states.")
-    return list(values)
+    return entries(Order(model.states).put(name, values))
 
 
 def Q_values(x: MDP | Solution | Sweep, V: Any = None, state: Any = None) -> Any:
@@ -113,7 +114,7 @@ def greedy_policy(Q: Any) -> pd.DataFrame:
     table = (
         Q.Q
         if isinstance(Q, Solution)
-        else Q.to_pandas()
+        else states_first(Q).to_pandas()
         if isinstance(Q, xr.DataArray) and Q.ndim == 2
         else Q
     )

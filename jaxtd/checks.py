@@ -62,7 +62,16 @@ def one_of(name: str, value: Any, choices: Any) -> Any:
 
 def floats(name: str, value: Any) -> np.ndarray:
     """A float64 array."""
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries. Say what they stand for with .filled(...).")
     try:
         return np.asarray(value, float)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be a rectangular array of numbers: {error}") from None
+
+
+def flags(name: str, value: Any) -> np.ndarray:
+    """An array of True and False. NumPy alone would take NaN, and any text, for True."""
+    if np.isnan(given := floats(name, value)).any():
+        raise ValueError(f"{name} must hold True or False, not NaN.")
+    return given != 0

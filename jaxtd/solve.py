@@ -15,7 +15,7 @@ from jaxtd.results import files
 from jaxtd.results.runs import Runs
 from jaxtd.results.solution import Solution
 from jaxtd.results.sweep import Sweep
-from jaxtd.results.values import model_of
+from jaxtd.results.values import discount_of, model_of
 from jaxtd.runs import encoding, engine, plan, verbose, workers
 from jaxtd.runs.settings import METHODS
 
@@ -231,6 +231,8 @@ def solve_MDP(model: MDP | Solution, method: str = "DP:VI", **options: Any) -> S
         raise TypeError(
             f"Value iteration takes no {min(unknown)}. To learn, give a method such as 'TD:sarsa'."
         )
+    if options.get("discount") is None:
+        options["discount"] = discount_of(model)
     return _iterate_values(model_of(model), **options)
 
 

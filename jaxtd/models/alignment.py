@@ -10,9 +10,21 @@ Axes = tuple[str | None, ...]  # what each axis of an array runs over
 PAIRS: Axes = ("state", "action", None)
 
 
+def entries(values: Iterable[Any], where: str) -> list[Any]:
+    """A collection's entries as plain values. Those of JAX and xarray would each be an array."""
+    foreign = hasattr(values, "__array__") and not isinstance(values, pd.Series | pd.Index)
+    listed = list(np.asarray(values) if foreign else values)
+    if all(issubclass(kind, Hashable) for kind in set(map(type, listed))):
+        return listed
+    if any(not isinstance(x, Hashable) and getattr(x, "ndim", None) != 0 for x in listed):
+        raise TypeError(f"{where} must be a flat list, with no lists or arrays inside it.")
+    return [x if isinstance(x, Hashable) else x.item() for x in listed]
+
+
 def locate(index: pd.Index, wanted: Iterable[Hashable], where: str) -> np.ndarray:
     """The positions of labels, or an error that names the first unknown one."""
-    labels = wanted if isinstance(wanted, pd.Index) else pd.Index(list(wanted), tupleize_cols=False)
+    listed = wanted if isinstance(wanted, pd.Index) else entries(wanted, where)
+    labels = pd.Index(listed, tupleize_cols=False)
     found = index.get_indexer(labels)
     if (found < 0).any():
         raise ValueError(

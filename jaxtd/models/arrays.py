@@ -16,6 +16,8 @@ from jaxtd.models.source import Source
 
 def _named(states: Any, actions: Any, shape: tuple[int, ...]) -> tuple[pd.Index, pd.Index, Order]:
     """The model's labels, and the order that those which the user chose impose."""
+    if isinstance(states, set | frozenset) or isinstance(actions, set | frozenset):
+        raise TypeError("A set has no order to match the arrays by. Give the labels as a list.")
     found = as_labels(states, "state", shape[0]), as_labels(actions, "action", shape[1])
     pairs = zip((states, actions), found, strict=True)
     chosen = [None if x is None or isinstance(x, numbers.Integral) else y for x, y in pairs]
@@ -30,7 +32,7 @@ def _source(
         available = order.put("available", available)
         if np.shape(available) != shape:
             raise ValueError(f"available must have shape {shape}, not {np.shape(available)}.")
-        listed = listed.select(np.asarray(available, bool).ravel()[listed.pair])
+        listed = listed.select(checks.flags("available", available).ravel()[listed.pair])
     return Source(states, actions, listed, state_mask(states, terminal, "terminal", order))
 
 
@@ -54,10 +56,10 @@ def read_outcomes(
     if next_state.size and next_state.dtype.kind not in "iu":
         raise TypeError(f"next_state must hold integer positions, not {next_state.dtype}.")
 
-    def spread(name: str, values: Any) -> Any:
+    def spread(name: str, values: Any, read: Any = checks.floats) -> Any:
         if values is None:
             return None
-        values = checks.floats(name, order.put(name, values))
+        values = read(name, order.put(name, values))
         if values.ndim > 3 or any(
             n not in (1, m) for n, m in zip(values.shape, shape, strict=False)
         ):
@@ -72,7 +74,7 @@ def read_outcomes(
     empty = ~probability.reshape(-1, shape[2]).any(1)
     if empty.any():
         probability = np.where(empty[pair] & (reward == -np.inf), 1, probability)
-    flags = None if ends is None else spread("ends", ends) != 0
+    flags = spread("ends", ends, checks.flags)
     listed = Listed(pair, next_state.ravel(), probability, reward, flags, spread("noise", noise))
     return _source(listed, available, terminal, states, actions, order)
 

@@ -8,7 +8,15 @@ import numpy as np
 import pandas as pd
 
 from jaxtd import checks
-from jaxtd.models.alignment import Order, aligned, has_labels, is_data_array, locate, states_first
+from jaxtd.models.alignment import (
+    Order,
+    aligned,
+    entries,
+    has_labels,
+    is_data_array,
+    locate,
+    states_first,
+)
 from jaxtd.models.outcomes import describe_pair, row_tolerance
 
 Labels = int | Iterable[Hashable]
@@ -40,9 +48,9 @@ def is_label(index: pd.Index, value: Any) -> bool:
     return pd.api.types.is_hashable(value) and value in index
 
 
-def entries(values: Any) -> list[Any]:
-    """A collection's entries. Those of a DataArray would each be a DataArray."""
-    return list(values.values if is_data_array(type(values)) else values)
+def _is_mask(listed: list[Any]) -> bool:
+    """Three or more zeros and ones cannot be meant as states, since they would repeat one."""
+    return pd.api.types.is_bool(listed[0]) or (len(listed) > 2 and set(listed) <= {0, 1})
 
 
 def state_mask(states: pd.Index, chosen: Any, where: str, order: Order) -> np.ndarray:
@@ -52,8 +60,8 @@ def state_mask(states: pd.Index, chosen: Any, where: str, order: Order) -> np.nd
         return mask
     if isinstance(chosen, Mapping) and all(map(pd.api.types.is_bool, chosen.values())):
         chosen = [state for state, marked in chosen.items() if marked]
-    listed = [chosen] if is_label(states, chosen) else entries(chosen)
-    if len(listed) == len(states) and pd.api.types.is_bool(listed[0]):
+    listed = entries([chosen] if is_label(states, chosen) else chosen, where)
+    if len(listed) == len(states) and _is_mask(listed):
         return np.array(order.put(where, chosen) if has_labels(type(chosen)) else listed, bool)
     mask[locate(states, listed, where)] = True
     return mask
@@ -81,7 +89,7 @@ def start_distribution(states: pd.Index, terminal: np.ndarray, start: Any) -> np
         given = dict(start.items())
         weights[locate(states, given, "start")] = list(given.values())
     else:
-        listed = [start] if is_label(states, start) else entries(start)
+        listed = entries([start] if is_label(states, start) else start, "start")
         if not is_label(states, start) and _is_distribution(states, listed):
             weights[:] = Order(states).put("start", start) if has_labels(type(start)) else listed
         else:

@@ -10,8 +10,8 @@ import xarray as xr
 from jaxtd import checks
 from jaxtd.analysis import selection
 from jaxtd.models import MDP
-from jaxtd.models.alignment import Order, aligned, locate, states_first
-from jaxtd.models.labels import as_table, describe_entry, entries, is_label
+from jaxtd.models.alignment import Order, aligned, entries, locate, states_first
+from jaxtd.models.labels import as_table, describe_entry, is_label
 from jaxtd.models.outcomes import row_tolerance
 from jaxtd.planning import chains, quality, ways
 from jaxtd.planning.bellman import backup, row_max, under_policies
@@ -31,6 +31,18 @@ def model_of(x: Any) -> MDP:
     return x if isinstance(x, MDP) else x.model
 
 
+def discount_of(x: Any) -> float:
+    """A model's discount, or that which a result was learned with."""
+    if not isinstance(x, Sweep):
+        return model_of(x).discount
+    discount, *others = {setting.discount for setting in x.source.plan.settings}
+    if others:
+        raise ValueError(
+            "This sweep has several discounts. Pass one solution, or model.replace(discount=...)."
+        )
+    return discount
+
+
 def _by_state(model: MDP, values: Any, name: str) -> list[Any]:
     """One entry a state from a Series or dict, aligned by label, or from a sequence."""
     if isinstance(values, Mapping):
@@ -39,7 +51,7 @@ def _by_state(model: MDP, values: Any, name: str) -> list[Any]:
         return values.iloc[aligned(model.states, values.index, name)].tolist()
     if not hasattr(values, "__len__") or len(values) != len(model.states):
         raise ValueError(f"{name} must have one entry for each of the {len(model.states)} states.")
-    return entries(Order(model.states).put(name, values))
+    return entries(Order(model.states).put(name, values), name)
 
 
 def Q_values(x: MDP | Solution | Sweep, V: Any = None, state: Any = None) -> Any:
@@ -54,23 +66,15 @@ def Q_values(x: MDP | Solution | Sweep, V: Any = None, state: Any = None) -> Any
     )
     rows = rows[0] if one else rows
     if V is not None:
+        if isinstance(V, pd.DataFrame) and "V" not in V:
+            raise ValueError("V must be one value for each state, or a policy table.")
         values = checks.floats(
             "V", _by_state(model, V["V"] if isinstance(V, pd.DataFrame) else V, "V")
         )
         if values.ndim != 1 or np.isnan(values).any():
             raise ValueError("V must hold one number for each state, and no NaN.")
-        discounts = (
-            {s.discount for s in x.source.plan.settings}
-            if isinstance(x, Sweep)
-            else {model.discount}
-        )
-        if len(discounts) > 1:
-            raise ValueError(
-                "This sweep has several discounts. Back V up in one solution, or in the model."
-            )
-        return pd.DataFrame(
-            backup(model, values, discounts.pop()), model.states, model.actions
-        ).iloc[rows]
+        backed_up = backup(model, values, discount_of(x))
+        return pd.DataFrame(backed_up, model.states, model.actions).iloc[rows]
     if isinstance(x, MDP):
         raise ValueError("An unsolved model has no Q-values. Give V, or solve it first.")
     if isinstance(x, Sweep):
@@ -144,7 +148,8 @@ def _weights(model: MDP, given: Any) -> np.ndarray:
     given = given.policy if isinstance(given, Solution) else given
     if isinstance(given, pd.DataFrame) and "action" in given.columns:
         given = (given.set_index("state") if "state" in given.columns else given)["action"]
-    if getattr(given, "ndim", 1) == 2:
+    nested = isinstance(given, list) and given and isinstance(given[0], list)
+    if nested or getattr(given, "ndim", 1) == 2:
         weights = as_table(model.states, model.actions, given, "policy")
     else:
         weights = np.zeros(model.available.shape)
@@ -176,7 +181,8 @@ def policy_evaluation(model: MDP, policy: Any, *, horizon: float = np.inf) -> pd
     `policy` is a policy table, a Solution, an action for each state, or state by action
     probabilities. The model's horizon only cuts learning; pass `horizon` to limit the sum.
     """
-    model, horizon = model_of(model), checks.count_or_infinity("horizon", horizon)
+    model = model_of(model).replace(discount=discount_of(model))
+    horizon = checks.count_or_infinity("horizon", horizon)
     chain = under_policies(model, _weights(model, policy)[None])
     if horizon == np.inf:
         found = chains.values(chain, model.discount)

@@ -1,5 +1,6 @@
-"""Input from pandas and xarray is read by its labels, in whatever order it comes."""
+"""Input in other containers than NumPy's. That of pandas and xarray is read by its labels."""
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -74,9 +75,46 @@ def test_a_data_array_may_lie_either_way():
     assert td.greedy_policy(labelled(Q).T).V.tolist() == Q.max(1).tolist()
 
 
-def test_a_dict_of_flags_marks_only_the_true_states():
-    model = td.MDP.from_arrays(P, R, action_axis=1, terminal={"low": False, "high": True}, **NAMES)
+@pytest.mark.parametrize(
+    "terminal",
+    [
+        {0: False, 2: True},
+        [0, 0, 1],
+        np.array([0.0, 0, 1]),
+        pd.Series([0, 0, 1]),
+        jnp.arange(3) == 2,
+        jnp.array([2]),
+        jnp.int32(2),
+        [jnp.int32(2)],
+    ],
+)
+def test_ways_to_say_that_only_the_last_state_is_terminal(terminal):
+    model = td.MDP.from_arrays(P, R, action_axis=1, terminal=terminal)
     assert model.terminal.tolist() == [False, False, True]
+
+
+def test_starts_and_policies_may_be_jax_arrays_or_nested_lists():
+    model = td.MDP.from_arrays(P, R, action_axis=1, start=jnp.array([0.25, 0.75, 0]))
+    assert model.start.tolist() == [0.25, 0.75, 0]
+    for policy in (jnp.arange(3), list(jnp.arange(3)), np.eye(3).tolist()):
+        earned = td.policy_evaluation(model, policy, horizon=1)
+        np.testing.assert_allclose(earned, (P * R).sum(2).diagonal(), rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"available": np.where(AVAILABLE, 1, np.nan)}, "available must hold True or False"),
+        ({"available": AVAILABLE.astype(str)}, "available must be a rectangular array of numbers"),
+        ({"ends": np.nan}, "ends must hold True or False"),
+        ({"noise": np.ma.masked_array(Q**2, ~AVAILABLE)}, "noise has masked entries"),
+        ({"states": set(NAMES["states"])}, "A set has no order"),
+        ({"terminal": np.nonzero([0, 0, 1])}, "terminal must be a flat list"),
+    ],
+)
+def test_what_numpy_would_misread_is_refused(given, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        td.MDP.from_outcomes(np.tile(np.arange(3), (3, 3, 1)), P, R, **given)
 
 
 @pytest.mark.parametrize("index", [None, list("cab"), [2, 0, 1], [7, 8, 9]])

@@ -116,6 +116,23 @@ def test_regret_and_value_error_of_every_run():
         assert errors.sel(run).item() == pytest.approx(np.sqrt(np.mean(error**2)))
 
 
+def test_a_sweep_in_the_models_place_brings_its_discount():
+    model = generated(0, horizon=12)
+    study, best = td.sweep(model, n=2, seeds=6, discount=0.5), within(model, 0.5, 60)
+    exact = td.solve_MDP(study)
+    for found in (
+        exact.policy.V,
+        td.policy_evaluation(study, exact),
+        td.Q_values(study, best).T.max(),
+    ):
+        np.testing.assert_allclose(found, best, atol=1e-12)
+
+    mixed = td.sweep(model, n=2, seeds=6, discount=[0.5, 0.9])
+    with pytest.raises(ValueError, match="several discounts"):
+        td.policy_evaluation(mixed, exact)
+    assert td.solve_MDP(mixed, discount=0.5).policy.equals(exact.policy)
+
+
 def test_value_error_leaves_out_unreachable_states():
     model = model_of({("a", "go"): [(1, "end", 1)], ("lost", "go"): [(1, "end", 50)]}, start="a")
     assert td.value_error(td.solve_MDP_TD(model, n=1, alpha=0.25)) == 0.75

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -18,16 +18,22 @@ from jaxtd.models.outcomes import Listed, OutcomeError, Outcomes
 from jaxtd.models.source import Source
 from jaxtd.text import FORMULA, read_text, write_csv
 
-Model = TypeVar("Model")
+if TYPE_CHECKING:
+    from jaxtd.models.mdp import MDP
+
 REQUIRED = ("state", "action", "next_state", "probability", "reward")
 COLUMNS = (*REQUIRED, "terminal", "noise")
+LIKE_TERMINAL = ("done", "ends", "ended", "terminated", "isdone", "isterminal")
 TRUE, FALSE = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0", "")
 HEADER_WITHIN = 20  # lines; titles and comments may come first
 
 
+def _squeezed(header: Any) -> str:
+    return re.sub(r"[\W_]", "", str(header)).lower()
+
+
 def _column_name(header: Any) -> str | None:
-    squeezed = re.sub(r"[\W_]", "", str(header)).lower()
-    return next((name for name in COLUMNS if name.replace("_", "") == squeezed), None)
+    return next((name for name in COLUMNS if name.replace("_", "") == _squeezed(header)), None)
 
 
 def _find_header(text: str, name: str) -> tuple[int, str]:
@@ -84,11 +90,12 @@ class _Table:
                 raise ValueError(
                     f"The column {name!r} is {fault}; the header is {list(frame.columns)}."
                 )
+        others = frame.loc[:, [_squeezed(header) in LIKE_TERMINAL for header in frame.columns]]
         frame = frame.set_axis(names, axis=1).loc[:, [name is not None for name in names]]
         blank = np.ones(len(frame), bool)
         for _, column in frame.items():
             blank[blank] = column[blank].isna() | (column[blank] == "")
-        self.frame = frame[~blank]
+        self.frame, self.like_terminal = frame[~blank], others[~blank]
         if self.frame.empty:
             raise ValueError("The model is empty: the table has no rows.")
 
@@ -98,7 +105,9 @@ class _Table:
     def refuse(self, name: str, bad: Any, fault: str) -> None:
         if bad.any():
             entry = np.argmax(bad)
-            state, action, cell = self.frame[["state", "action", name]].iloc[entry].tolist()
+            state, action, cell = (
+                self.frame[x].iloc[[entry]].tolist()[0] for x in ("state", "action", name)
+            )
             self.fail(entry, f"{name} {cell!r} {fault} (state {state!r}, action {action!r}).")
 
     def labels(self, *names: str, guarded: bool) -> tuple[np.ndarray, list[Any]]:
@@ -145,13 +154,36 @@ class _Table:
         self.refuse("terminal", ~np.isin(text, TRUE + FALSE)[codes], "is neither true nor false")
         return np.isin(text, TRUE)[codes]
 
+    def check_ends(self, ending: np.ndarray) -> None:
+        """Refuse a column such as `done` if to ignore it would let an episode go on."""
+        for header, cells in self.like_terminal.items():
+            text = cells.astype(str).str.lower().fillna("")
+            marked = text.isin(TRUE).to_numpy()
+            if text.isin(TRUE + FALSE).all() and (marked & ~ending).any():
+                self.fail(
+                    np.argmax(marked & ~ending),
+                    f"{header!r} is true, but the episode would go on. "
+                    "Rename that column 'terminal' if it marks ends, or else drop it.",
+                )
+
+    def check_spelling(self, states: list[Any], state: np.ndarray, next_state: np.ndarray) -> None:
+        """Refuse a column of next states that spells every state another way, as 2.0 for 2."""
+        own = state.max() + 1  # the states with rows come first
+        if next_state.min() < own:
+            return
+        loose = [re.sub(r"\.0+$", "", str(x)).casefold() for x in states]
+        twins = dict(zip(loose[:own], states, strict=False))
+        if (alike := np.array([x in twins for x in loose])[next_state]).any():
+            twin = twins[loose[next_state[alike.argmax()]]]
+            self.refuse("next_state", alike, f"has no rows. If it is {twin!r}, write both alike")
+
 
 def named(source: Any) -> dict[str, Any]:
     """The default name of a model from a file."""
     return {"name": Path(source).stem} if isinstance(source, str | os.PathLike) else {}
 
 
-def read(source: Any, build: Callable[[Source], Model]) -> Model:
+def read(source: Any, build: Callable[[Source], "MDP"]) -> "MDP":
     """Build a model from a file or DataFrame, adding the line to any error in an outcome."""
     is_file = isinstance(source, str | os.PathLike)
     if not is_file and not isinstance(source, pd.DataFrame):
@@ -163,6 +195,7 @@ def read(source: Any, build: Callable[[Source], Model]) -> Model:
     numbers, ends = table.numbers(may_group), table.flags()
 
     state_codes, next_codes = np.split(codes, 2)
+    table.check_spelling(states, state_codes, next_codes)
     pair = state_codes * len(actions) + action_codes
     listed = Listed(
         pair, next_codes, numbers["probability"], numbers["reward"], ends, numbers.get("noise")
@@ -170,9 +203,12 @@ def read(source: Any, build: Callable[[Source], Model]) -> Model:
     terminal = np.arange(len(states)) > state_codes.max()
     labels = as_labels(states, "state"), as_labels(actions, "action")
     try:
-        return build(Source(*labels, listed, terminal))
+        model = build(Source(*labels, listed, terminal))
     except OutcomeError as error:
         table.fail(error.entry, str(error))
+    if ends is None:
+        table.check_ends(model.terminal[next_codes] | model.terminal[state_codes])
+    return model
 
 
 def write(

@@ -36,6 +36,7 @@ RESERVED = {
     "evaluated",
     "Q_init",
 }
+SYNONYMS = {"gamma": "discount", "episodes": "n", "learning_rate": "alpha"}
 MOST_SETTINGS = 10**6
 
 
@@ -197,7 +198,9 @@ def _check_names(fixed: dict[str, Any], axes: dict[str, Axis]) -> None:
     for name in (*fixed, *(x for x in axes if x != "config"), *itertools.chain(*configs)):
         if name not in known:
             close = difflib.get_close_matches(
-                str(name), [*known, "seeds", "steps", "continue_", "record_every"], 1
+                SYNONYMS.get(name, str(name)),
+                [*known, "seeds", "n", "steps", "continue_", "record_every"],
+                1,
             )
             advice = (
                 f"Did you mean {close[0]}?"

@@ -101,7 +101,9 @@ def _rate(name: str, value: Any) -> Any:
     schedule = as_schedule(value)
     if not isinstance(schedule, schedules.Function):
         schedule = jax.tree.map(
-            lambda x: checks.number(f"Each number in {name}'s schedule", x), schedule
+            lambda x: checks.number(f"Each number in {name}'s schedule", x),
+            schedule,
+            is_leaf=lambda x: isinstance(x, list | tuple) and value.built_in,
         )
     try:
         values = _probe(schedule if schedule.built_in else own_code.record(schedule, "float32"))

@@ -100,6 +100,44 @@ def test_a_frame_of_text_with_gaps(kind):
     assert [x[:2].tolist() for x in found] == [[0.25, 0.75], [2.5, -1], [0, 3], [True, False]]
 
 
+CYCLE = pd.DataFrame(
+    {"state": [1, 2], "action": "go", "next_state": [2, 1], "probability": 1, "reward": [3, 5]}
+)
+
+
+def test_next_states_that_are_all_spelled_another_way_are_refused(tmp_path):
+    CYCLE.astype({"next_state": float}).to_csv(tmp_path / "floats.csv")
+    for source, message in (
+        (tmp_path / "floats.csv", "line 2: next_state '2.0' has no rows. If it is '2'"),
+        (CYCLE.astype({"next_state": str}), r"'2' has no rows. If it is 2, .* \(state 1, "),
+        (CYCLE.assign(state=["A", "B"], next_state=["b", "a"]), "If it is 'B'"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            td.MDP.from_table(source)
+
+
+@pytest.mark.parametrize(
+    ("next_states", "count"), [(["00", "01"], 4), (["1", "0.0"], 3), (["won", "lost"], 4)]
+)
+def test_other_next_states_without_rows_are_terminal(next_states, count):
+    model = td.MDP.from_table(CYCLE.assign(state=["0", "1"], next_state=next_states))
+    assert model.terminal.tolist() == [False, False] + [True] * (count - 2)
+
+
+@pytest.mark.parametrize("header", ["done", "Terminated", "is_terminal", "ends"])
+def test_ends_under_another_header_are_not_dropped(tmp_path, header):
+    marked = CYCLE.assign(**{header: [False, True]})
+    marked.to_csv(tmp_path / "marked.csv")
+    for source, place in ((marked, "Row 1"), (tmp_path / "marked.csv", "line 3")):
+        with pytest.raises(ValueError, match=f"{place}: '{header}' is true"):
+            td.MDP.from_table(source)
+    renamed = td.MDP.from_table(marked.rename(columns={header: "terminal"}))
+    assert td.solve_MDP(renamed).policy.V.tolist() == [8, 5]
+    # Where it says nothing new, or holds no flags, it is one more column that does not matter.
+    assert td.solve_MDP(td.MDP.from_table(marked.assign(next_state=[2, 3]))).policy.V[1] == 8
+    assert not td.MDP.from_table(CYCLE.assign(**{header: ["yes", "in May"]})).can_end
+
+
 def test_another_encoding_is_refused(file):
     with pytest.raises(ValueError, match="line 3: this is not UTF-8"):
         td.MDP.from_table(file(TABLE, "cp1252"))

@@ -269,6 +269,8 @@ def test_verbose_prints_the_kernels_own_steps(maze, capsys):
         ({"Q": pd.DataFrame({"up": [0]}, ["nowhere"])}, "unknown state 'nowhere'"),
         ({"seeds": [1, 1]}, "seeds lists 1 twice"),
         ({"keep": ["return"]}, "keep must be one of"),
+        ({"gamma": 0.9}, "Did you mean discount"),
+        ({"alpha": td.schedule_exp(0.2, [0.1, 0.2])}, "must be a number, not"),
         ({"aplha": 0.1}, "Did you mean alpha"),
         ({"continue_": True}, "takes a learned"),
         ({"matrix": False}, "from_function"),

@@ -105,7 +105,12 @@ class Method(Node):
 
     def look(self, table: Table, memory: Any, state: Array) -> tuple[Array, Any]:
         """A state's values, perhaps padded with minus infinity, and what else `advance` wants."""
-        return self.read(table, state), None
+        values = self.read(table, state)
+        if self.built_in or self.reads_plainly:
+            return values, None
+        if (shape := jnp.shape(values)) != table.layout["Q"].shape:
+            raise ValueError(f"read must give one value for each action, not shape {shape}.")
+        return table.available_only(state, values) if table.masked else values, None
 
     def advance(self, table: Table, memory: Any, step: Step, tick: Tick) -> Any:
         """Act on one tick, and return the memory."""

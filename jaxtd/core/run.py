@@ -41,6 +41,11 @@ class Agent(Node):
     temperature: Any = None
 
     @property
+    def masked(self) -> bool:
+        """Whether it may meet unavailable actions, which costs a user's `read` a tenth more."""
+        return True
+
+    @property
     def behaviour(self) -> EpsilonGreedy | Softmax:
         if (self.epsilon is None) == (self.temperature is None):
             raise ValueError("An Agent takes exactly one of epsilon and temperature.")
@@ -116,15 +121,17 @@ def assemble(
     values = jnp.where(task.available, jnp.asarray(values, task.dtype), -jnp.inf)
     values = jnp.where(task.terminal[:, None], 0, values)
     counts = jnp.broadcast_to(jnp.asarray(counts, word), shape)
-    columns = {"N": counts, "Q": values, **method.columns(values)}
-    words, layout = lay_out(columns, method.notes(window, len(values)), word)
+    notes = method.notes(window, len(values))
+    words, layout = lay_out(counts, values, method.columns(values), notes)
     memory = method.remember(window, values[position.state, position.action])
     return Run(words, 0, position, memory, dataclasses.replace(layout, window=window))
 
 
 def table_of(agent: Agent, run: Run) -> Table:
     """The accessor for a run's columns."""
-    return Table(run.words, run.base, run.layout, as_schedule(agent.alpha))
+    table = Table(run.words, run.base, run.layout, as_schedule(agent.alpha))
+    table.masked = agent.masked
+    return table
 
 
 def tick(task: Task, agent: Agent, run: Run, live: Array) -> tuple[Run, Event]:

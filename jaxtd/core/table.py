@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import numbers
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -64,6 +65,20 @@ class Layout:
                 return column
         raise KeyError(f"No column {name!r}; there are {[c.name for c in self.columns]}.")
 
+    def entry(self, state: Any, action: Any, name: str | Column) -> Column:
+        """A column, once as much of an index into it is checked as is known while tracing."""
+        column = self[name]
+        given = [("state", state, self.states)]
+        given += [] if action is None else [("action", action, column.width)]
+        for kind, index, size in given:
+            if jnp.ndim(index) != 0:
+                raise ValueError(f"A table takes one {kind} at a time, not {jnp.shape(index)}.")
+            if isinstance(index, numbers.Integral) and not 0 <= int(index) < size:
+                raise ValueError(f"Column {column.name!r} has no {kind} {index}.")
+        if isinstance(action, Array) and not column.shape and self["Q"].width > 1:
+            raise ValueError(f"Column {column.name!r} has one number a state: give action=None.")
+        return column
+
     @property
     def width(self) -> int:
         return sum(column.width for column in self.columns)
@@ -79,10 +94,12 @@ def height(states: int, width: int, notes: int) -> int:
     return rows + -rows % (LINE // math.gcd(LINE, width))
 
 
-def lay_out(columns: dict[str, Array], notes: int, word: Any) -> tuple[Array, Layout]:
-    """Interleave (states, actions) and (states,) arrays into one buffer."""
-    places, width, states = [], 0, len(columns["Q"])
-    columns = {name: jnp.asarray(values) for name, values in columns.items()}
+def lay_out(N: Array, Q: Array, further: dict[str, Array], notes: int) -> tuple[Array, Layout]:
+    """Interleave counts, values and further (states, actions) or (states,) arrays in one buffer."""
+    if taken := further.keys() & {"N", "Q"}:
+        raise ValueError(f"Every run has a column {min(taken)!r}. Give yours another name.")
+    places, width, states, word = [], 0, len(Q), N.dtype
+    columns = {name: jnp.asarray(x) for name, x in {"N": N, "Q": Q, **further}.items()}
     for name, values in columns.items():
         if values.ndim > 2 or values.shape[:1] != (states,):
             raise ValueError(
@@ -122,6 +139,7 @@ class Table:
     def __init__(self, words: Array, base: Numeric, layout: Layout, alpha: Schedule) -> None:
         self.words, self.base, self.layout, self.alpha = words, base, layout, alpha
         self.enabled: Numeric = True
+        self.masked = True  # whether any action may be unavailable
         self.reads_first = False  # if so, an accelerator's reads need no `fence`
         index, value = jnp.int32(0), jnp.zeros((), layout["Q"].dtype)
         count = jnp.zeros((), words.dtype)
@@ -157,12 +175,16 @@ class Table:
         self, state: Numeric, action: Numeric | None = None, column: str | Column = "Q"
     ) -> Array:
         """One entry of a column, or the state's whole row of it if no action is given."""
-        place = self.layout[column]
+        place = self.layout.entry(state, action, column)
         offset, width = (
             (place.offset, place.width) if action is None else (place.offset + action, 1)
         )
         values = from_words(self._load(state * self.layout.width + offset, width), place.dtype)
         return values if action is None and place.shape else values[0]
+
+    def available_only(self, state: Numeric, values: Numeric) -> Array:
+        """A row of values, with minus infinity where column Q marks an action as unavailable."""
+        return jnp.where(self.get(state) == -jnp.inf, -jnp.inf, values)
 
     def get_words(self, state: Numeric, column: str, width: int, then: Then = None) -> Array:
         """The raw words from the start of a state's column, running on into those after it."""
@@ -189,6 +211,8 @@ class Table:
         self, state: Numeric, action: Numeric | None, value: Numeric, column: str = "Q"
     ) -> None:
         """Write one entry of a column, or the state's whole row of it if `action` is None."""
+        if action is None and column == "Q":
+            value = self.available_only(state, value)
         self._write(state, action, value, column, add=False)
 
     def change(
@@ -224,6 +248,8 @@ class Table:
 
         Returns the new value. Giving the `old` one saves reading it.
         """
+        if action is None:
+            raise ValueError("learn needs an action. For a state's own number, use get and set.")
         old = self.get(state, action, column) if old is None else old
         if jnp.size(target) != 1:
             raise ValueError(f"A target is one number, not an array of shape {jnp.shape(target)}.")
@@ -258,7 +284,7 @@ class Table:
     def _write(
         self, state: Numeric, action: Numeric | None, value: Numeric, column: str, add: bool
     ) -> None:
-        place = self.layout[column]
+        place = self.layout.entry(state, action, column)
         shape, offset = (place.shape, 0) if action is None else ((), action)
         words = to_words(jnp.broadcast_to(jnp.asarray(value, place.dtype), shape), self.words.dtype)
         self._store(self._target(state, place.offset + offset), words, add)

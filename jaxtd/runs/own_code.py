@@ -38,6 +38,7 @@ class Marked(core.Agent):
     """An agent with a user's method, which is compiled again if `code` differs."""
 
     code: Any = static(default=None)
+    masked: bool = static(default=True)
 
 
 def record(schedule: Schedule, dtype: str) -> Recorded:
@@ -71,7 +72,7 @@ def _hooks(method: core.Method, initial: Array, step: core.Step) -> list[Any]:
     found: list[Any] = [columns, defines(method, "target") and method.target(step)]
     if defines(method, "update") or defines(method, "read"):
         counts = jnp.zeros(initial.shape, int)
-        words, layout = lay_out({"N": counts, "Q": initial, **columns}, 0, counts.dtype)
+        words, layout = lay_out(counts, initial, columns, 0)
         table = _Listening(words, 0, layout, Constant(1.0))
         table.heard = []
         if defines(method, "update"):
@@ -119,10 +120,11 @@ def _with_numbers(method: core.Method, dtype: str) -> core.Method:
     return method.replace(**floats)
 
 
-def recorder(shape: tuple[int, ...], dtype: str) -> Callable[[core.Agent], core.Agent]:
-    """Readies the agents of one sweep, on a model of this shape. Each function is traced once."""
+def recorder(available: np.ndarray, dtype: str) -> Callable[[core.Agent], core.Agent]:
+    """Readies the agents of one sweep, on a model with this mask. Each function is traced once."""
     schedules: dict[int, Recorded] = {}
     codes: dict[Any, Any] = {}
+    masked = not available.all()
 
     def ready(agent: core.Agent) -> core.Agent:
         for name in RATES:
@@ -134,7 +136,11 @@ def recorder(shape: tuple[int, ...], dtype: str) -> Callable[[core.Agent], core.
             return agent
         method = _with_numbers(agent.method, dtype)
         if (kind := jax.tree.structure(method)) not in codes:
-            codes[kind] = _code(method, shape, dtype)
-        return Marked(**vars(agent) | {"method": method}, code=codes[kind])
+            codes[kind] = _code(method, available.shape, dtype)
+        return Marked(
+            **vars(agent) | {"method": method},
+            code=codes[kind],
+            masked=masked and defines(method, "read"),
+        )
 
     return ready

@@ -121,7 +121,7 @@ class Plan:
     @functools.cached_property
     def agents(self) -> list[core.Agent]:
         """Each setting's agent, as the kernel takes it."""
-        ready = own_code.recorder(self.model.available.shape, self.budget.dtype)
+        ready = own_code.recorder(self.model.available, self.budget.dtype)
         return [ready(setting.agent) for setting in self.settings]
 
 

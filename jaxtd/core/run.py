@@ -18,11 +18,12 @@ from jaxtd.core.access import from_words, once, rounded
 from jaxtd.core.behaviour import EpsilonGreedy, Softmax
 from jaxtd.core.bits import Purpose
 from jaxtd.core.draws import Draw
+from jaxtd.core.layout import Layout, lay_out
 from jaxtd.core.method import Method, Step, Tick
 from jaxtd.core.pytree import Node, static
 from jaxtd.core.rows import maximum
 from jaxtd.core.schedules import as_schedule
-from jaxtd.core.table import Layout, Table, Update, lay_out
+from jaxtd.core.table import Table, Update
 from jaxtd.core.task import Task
 
 PENDING, START, STEP = 1, 2, 3  # the kinds of tick

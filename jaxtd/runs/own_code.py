@@ -12,9 +12,9 @@ from jax import Array
 
 from jaxtd import checks, core
 from jaxtd.core.access import Then
+from jaxtd.core.layout import lay_out
 from jaxtd.core.pytree import static
 from jaxtd.core.schedules import Constant, Schedule
-from jaxtd.core.table import lay_out
 from jaxtd.recording import Recording
 
 RATES = ("alpha", "epsilon", "temperature")

@@ -9,10 +9,10 @@ from jax import Array, lax
 from jaxtd.core import bits, reading
 from jaxtd.core import run as one
 from jaxtd.core.access import from_words, once, to_words
+from jaxtd.core.layout import Layout
 from jaxtd.core.pytree import Node, static
 from jaxtd.core.records import Tally
 from jaxtd.core.run import Agent, Position, Run
-from jaxtd.core.table import Layout
 from jaxtd.core.task import Task
 from jaxtd.runs.matrix import Form, pack
 

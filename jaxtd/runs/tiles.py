@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxtd import core
 from jaxtd.core.access import OLD_XLA, WIDE
-from jaxtd.core.table import height
+from jaxtd.core.layout import height
 from jaxtd.runs.plan import Plan
 from jaxtd.runs.settings import Setting, Unsaved
 from jaxtd.runs.tile import Shape

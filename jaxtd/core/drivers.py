@@ -22,7 +22,7 @@ from jaxtd.core.access import (
     to_words,
 )
 from jaxtd.core.block import Quota, block
-from jaxtd.core.fit import check_continuation, check_memory, check_setup
+from jaxtd.core.fit import check_continuation, check_memory, check_setup, fitted
 from jaxtd.core.records import Book, Tally, recorded_block
 from jaxtd.core.reuse import reused
 from jaxtd.core.run import Agent, Event, Run, assemble, beginning, owes_updates, random_values
@@ -59,15 +59,16 @@ def init(task: Task, agent: Agent, key: Array, Q: Any = 0) -> Run:
     return assemble(task, agent.method, agent.method.window(task.longest), position, values, 0)
 
 
-def _begin(task: Task, agent: Agent, start: Array | Run) -> Run:
-    if not isinstance(start, Run):
-        return init(task, agent, start)
-    check_continuation(task, agent, start)
-    return start
-
-
-def _length(name: str, value: int) -> int:
-    return checks.count(name, operator.index(value), low=0)
+def _drive(
+    loop: Callable[..., Any], task: Task, agent: Agent, start: Array | Run, **length: int
+) -> Any:
+    if isinstance(start, Run):
+        check_continuation(task, agent, start)
+    else:
+        start = init(task, agent, start)
+    length = {name: checks.count(name, operator.index(x), low=0) for name, x in length.items()}
+    run, records = reused(loop, task, agent, start, **length)
+    return fitted(task, run), records
 
 
 def _spend(
@@ -83,7 +84,7 @@ def _spend(
 
 def run_episodes(task: Task, agent: Agent, start: Array | Run, n: int) -> tuple[Run, Episodes]:
     """Learn for `n` episodes, from a `jax.random` key or an earlier `Run`."""
-    return reused(_episodes, task, agent, _begin(task, agent, start), n=_length("n", n))
+    return _drive(_episodes, task, agent, start, n=n)
 
 
 def _episodes(task: Task, agent: Agent, run: Run, n: int) -> tuple[Run, Episodes]:
@@ -105,7 +106,7 @@ def _episodes(task: Task, agent: Agent, run: Run, n: int) -> tuple[Run, Episodes
 
 def run_steps(task: Task, agent: Agent, start: Array | Run, steps: int) -> tuple[Run, Steps]:
     """Learn for `steps` steps, across episode ends, from a key or an earlier `Run`."""
-    return reused(_steps, task, agent, _begin(task, agent, start), steps=_length("steps", steps))
+    return _drive(_steps, task, agent, start, steps=steps)
 
 
 def _steps(task: Task, agent: Agent, run: Run, steps: int) -> tuple[Run, Steps]:

@@ -63,8 +63,16 @@ def check_continuation(task: Task, agent: Agent, run: Run) -> None:
         raise ValueError(f"The run is {column.dtype}, and the task {task.dtype}. {AFRESH}")
     if not _traced(agent.method) and agent.method.window(task.longest) > run.layout.window:
         raise ValueError(f"The run has no room for this method's memory at this horizon. {AFRESH}")
-    if not _traced((run.words, task.available, task.terminal)):
+    if vars(run).get("fits") is not task.available and not _traced(
+        (run.words, task.available, task.terminal)
+    ):
         _check_actions(task, run)
+
+
+def fitted(task: Task, run: Run) -> Run:
+    """Note, outside its fields, that a run fits a task: to check would slow short calls."""
+    vars(run)["fits"] = task.available
+    return run
 
 
 def _check_actions(task: Task, run: Run) -> None:

@@ -62,7 +62,7 @@ def test_a_run_keeps_to_the_actions_that_it_began_with():
     both, one = loops([[1, 1], [1, 1]]), loops([[1, 0], [1, 1]])
     for first, then in ((both, one), (one, both)):
         with pytest.raises(ValueError, match="other actions available"):
-            core.run_steps(then, AGENT, begun(first), 5)
+            core.run_steps(then, AGENT, core.run_steps(first, AGENT, begun(first), 5)[0], 5)
 
     # The advice that the error gives is enough.
     values = jnp.nan_to_num(core.values(AGENT, begun(one, Q=7)), neginf=0)

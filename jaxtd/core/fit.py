@@ -63,9 +63,8 @@ def check_continuation(task: Task, agent: Agent, run: Run) -> None:
         raise ValueError(f"The run is {column.dtype}, and the task {task.dtype}. {AFRESH}")
     if not _traced(agent.method) and agent.method.window(task.longest) > run.layout.window:
         raise ValueError(f"The run has no room for this method's memory at this horizon. {AFRESH}")
-    if vars(run).get("fits") is not task.available and not _traced(
-        (run.words, task.available, task.terminal)
-    ):
+    checked = vars(run).get("fits") is task.available
+    if not checked and not _traced((run.words, task.available, task.terminal)):
         _check_actions(task, run)
 
 

@@ -96,6 +96,7 @@ def test_an_exact_solution_has_no_curves(run):
         ("solve maze -n 1" + "0" * 400, "n must be finite"),
         ("sweep maze -n 5 --keep 1", "keep must be one of"),
         ("sweep maze -n 5 --config a:alpha=0.1,alpha=0.2", "alpha is given twice"),
+        ("sweep maze -n 5 --seeds 10,000", "commas separate values"),
         ("solve garnet", "missing 3 required"),
         ("solve maze --nothing", "No such option"),
         ("solve Taxi-v4", "needs --discount"),

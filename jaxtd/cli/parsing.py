@@ -45,6 +45,8 @@ def _values(call: ast.Call, functions: Mapping[str, Any]) -> Arguments:
 
 def _arguments(text: str, option: str, functions: Mapping[str, Any]) -> Arguments:
     """Values separated by commas, the plain and the named."""
+    if re.search(r"\d,0\d\d", text):
+        raise ValueError(f"{option}: commas separate values, not thousands as in {text!r}.")
     try:
         match ast.parse(f"_({text})", mode="eval").body:
             case ast.Call(func=ast.Name()) as call if call.args or call.keywords:

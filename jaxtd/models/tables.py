@@ -33,7 +33,8 @@ def _squeezed(header: Any) -> str:
 
 
 def _column_name(header: Any) -> str | None:
-    return next((name for name in COLUMNS if name.replace("_", "") == _squeezed(header)), None)
+    squeezed = _squeezed(header)
+    return next((name for name in COLUMNS if name.replace("_", "") == squeezed), None)
 
 
 def _find_header(text: str, name: str) -> tuple[int, str]:
@@ -76,6 +77,19 @@ def _read_file(path: str | os.PathLike[str]) -> tuple[pd.DataFrame, bool]:
     cells = pd.DataFrame(stripped, cells.index + header + 1, dtype=object)
     frame = cells.iloc[1:].set_axis(cells.iloc[0], axis=1)
     return frame, separator != ","
+
+
+def _distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Codes and texts, so that a cell is read once however often it comes."""
+    codes, cells = pd.factorize(column, use_na_sentinel=False)
+    return codes, list(map(str, cells.astype(object).fillna("").tolist()))
+
+
+def _flags(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Which cells are true, and which are neither true nor false."""
+    codes, cells = _distinct(column)
+    text = np.strings.lower(cells)
+    return np.isin(text, TRUE)[codes], ~np.isin(text, TRUE + FALSE)[codes]
 
 
 class _Table:
@@ -125,17 +139,12 @@ class _Table:
         merged = pd.factorize(pd.Index(plain, tupleize_cols=False))[0]
         return merged[codes], spellings[np.unique(merged, return_index=True)[1]].tolist()
 
-    def _distinct(self, name: str) -> tuple[np.ndarray, list[str]]:
-        """Codes and texts, so that a cell is read once however often it comes."""
-        codes, cells = pd.factorize(self.frame[name], use_na_sentinel=False)
-        return codes, list(map(str, cells.astype(object).fillna("").tolist()))
-
     def numbers(self, may_group: bool) -> dict[str, np.ndarray]:
         names = [name for name in ("probability", "reward", "noise") if name in self.frame]
         codes, texts = {}, {}
         for name in names:
             if not pd.api.types.is_numeric_dtype(self.frame[name]):
-                codes[name], texts[name] = self._distinct(name)
+                codes[name], texts[name] = _distinct(self.frame[name])
         if "noise" in texts:
             texts["noise"] = [cell or "0" for cell in texts["noise"]]
         read = numerals.read(
@@ -149,19 +158,17 @@ class _Table:
     def flags(self) -> np.ndarray | None:
         if "terminal" not in self.frame:
             return None
-        codes, cells = self._distinct("terminal")
-        text = np.strings.lower(cells)
-        self.refuse("terminal", ~np.isin(text, TRUE + FALSE)[codes], "is neither true nor false")
-        return np.isin(text, TRUE)[codes]
+        marked, unclear = _flags(self.frame["terminal"])
+        self.refuse("terminal", unclear, "is neither true nor false")
+        return marked
 
     def check_ends(self, ending: np.ndarray) -> None:
         """Refuse a column such as `done` if to ignore it would let an episode go on."""
         for header, cells in self.like_terminal.items():
-            text = cells.astype(str).str.lower().fillna("")
-            marked = text.isin(TRUE).to_numpy()
-            if text.isin(TRUE + FALSE).all() and (marked & ~ending).any():
+            marked, unclear = _flags(cells)
+            if not unclear.any() and (dropped := marked & ~ending).any():
                 self.fail(
-                    np.argmax(marked & ~ending),
+                    dropped.argmax(),
                     f"{header!r} is true, but the episode would go on. "
                     "Rename that column 'terminal' if it marks ends, or else drop it.",
                 )

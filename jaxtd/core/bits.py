@@ -60,9 +60,9 @@ def word(key: tuple[Array, Array], counter: Array, purpose: Purpose) -> Array:
     return _permute(counter.astype(jnp.uint32) + key[0] + salt, key[1] + salt)
 
 
-def apart(word: Array, turn: int) -> Array:
+def apart(word: Array, turn: int | Array) -> Array:
     """A word for a further draw, which tells nothing of this one, nor of another `turn`'s."""
-    return _permute(word, jnp.uint32(turn * GOLDEN % 2**32))
+    return _permute(word, jnp.uint32(turn) * jnp.uint32(GOLDEN))
 
 
 def uniform(word: Array) -> Array:

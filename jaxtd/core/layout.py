@@ -77,11 +77,11 @@ def height(states: int, width: int, notes: int) -> int:
     return rows + -rows % (LINE // math.gcd(LINE, width))
 
 
-def lay_out(N: Array, Q: Array, further: dict[str, Array], notes: int) -> tuple[Array, Layout]:
-    """Interleave counts, values and further (states, actions) or (states,) arrays in one buffer."""
+def arrange(N: Array, Q: Array, further: dict[str, Array]) -> tuple[list[Array], Layout]:
+    """Counts, values and further (states, actions) or (states,) arrays, and where each goes."""
     if taken := further.keys() & {"N", "Q"}:
         raise ValueError(f"Every run has a column {min(taken)!r}. Give yours another name.")
-    places, width, states, word = [], 0, len(Q), N.dtype
+    places, width, states = [], 0, len(Q)
     columns = {name: jnp.asarray(x) for name, x in {"N": N, "Q": Q, **further}.items()}
     for name, values in columns.items():
         if values.ndim > 2 or values.shape[:1] != (states,):
@@ -90,9 +90,16 @@ def lay_out(N: Array, Q: Array, further: dict[str, Array], notes: int) -> tuple[
             )
         places.append(Column(name, width, values.shape[1:], values.dtype))
         width += places[-1].width
+    return list(columns.values()), Layout(states, tuple(places))
+
+
+def lay_out(N: Array, Q: Array, further: dict[str, Array], notes: int) -> tuple[Array, Layout]:
+    """Interleave the columns in one buffer."""
+    columns, layout = arrange(N, Q, further)
+    states, width, word = layout.states, layout.width, N.dtype
     rows = jnp.zeros((height(states, width, notes), width), word)
-    for place, values in zip(places, columns.values(), strict=True):
+    for place, values in zip(layout.columns, columns, strict=True):
         rows = lax.dynamic_update_slice(
             rows, to_words(values, word).reshape(states, -1), (0, place.offset)
         )
-    return rows.reshape(-1), Layout(states, tuple(places))
+    return rows.reshape(-1), layout

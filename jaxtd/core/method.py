@@ -3,8 +3,10 @@
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from jaxtd.core import bits
+from jaxtd.core.access import once
 from jaxtd.core.pytree import Node
 from jaxtd.core.table import Table
 
@@ -33,6 +35,10 @@ class Step(NamedTuple):
     def repeats(self) -> Array:
         """Whether S', A' is S, A."""
         return (self.next_state == self.state) & (self.next_action == self.action)
+
+    def draw(self, count: int | Array, i: int | Array = 0) -> Array:
+        """A uniform integer below `count`, independent for each `i`."""
+        return once(lax.mulhi(bits.apart(self.random, i), jnp.uint32(count)).astype(jnp.int32))
 
 
 class Tick(NamedTuple):

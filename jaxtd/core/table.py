@@ -1,16 +1,20 @@
 """The accessors through which methods read and write a run's columns."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from chex import Numeric
-from jax import Array
+from jax import Array, lax
+from jax.extend.core import get_opaque_trace_state
 
 from jaxtd.core.access import (
     Then,
     after,
+    any_run,
     by_device,
     fence,
     from_words,
@@ -57,6 +61,7 @@ class Table:
         self.report = Update(jnp.asarray(False), index, index, value, value, count, *[value] * 3)
         self._latest: Array | None = None
         self._held: list[tuple[Array, Array]] | None = None
+        self._trace = get_opaque_trace_state()
 
     def wait_for(self, value: Array) -> None:
         """Put the next access after that which gave `value`; see `access.after`."""
@@ -76,6 +81,31 @@ class Table:
     def only_if(self, condition: Numeric) -> contextlib.AbstractContextManager[None]:
         """Make the writes inside the block conditional."""
         return self.whenever(self.enabled & condition)
+
+    def repeat(self, times: Numeric, body: Callable[[Array, Any], Any], carry: Any = None) -> Any:
+        """`lax.fori_loop(0, times, body, carry)`, in which the table can be used.
+
+        `times` may differ between runs. Where writes have no effect, it counts as 0.
+        """
+        if jnp.ndim(times) or jnp.issubdtype(jnp.result_type(times), jnp.inexact):
+            raise TypeError(f"repeat takes one integer as its times, not {jax.typeof(times)}.")
+        first = self._in_turn(0), self.words, self.report, carry
+        outer, turns = self._trace, once(jnp.where(self.enabled, times, 0))
+
+        def turn(state: Any) -> Any:
+            i, self.words, self.report, before = state
+            self._latest, self._trace = None, get_opaque_trace_state()
+            with self.whenever(i < turns):
+                found = body(i, before)
+            found = None if before is None else found
+            kept = jax.tree.map(partial(jnp.where, i < turns), found, before)
+            return i + 1, self.words, self.report, kept
+
+        _, self.words, self.report, carry = lax.while_loop(
+            lambda x: any_run(x[0] < turns), turn, first
+        )
+        self._latest, self._trace = None, outer
+        return carry
 
     def either(self, condition: Array, first: str, second: str) -> Column:
         """The first of two like columns where the condition holds, and otherwise the second."""
@@ -206,9 +236,20 @@ class Table:
     def _target(self, state: Numeric, offset: Numeric) -> Array:
         return jnp.where(self.enabled, state, self.layout.states) * self.layout.width + offset
 
-    def _index(self, offset: Numeric) -> Array:
-        index = jnp.asarray(self.base + offset, jnp.int32)
+    def _check_trace(self) -> None:
+        if self._trace != get_opaque_trace_state():
+            raise TypeError(
+                "A table cannot be used inside your own cond, loop, vmap, grad or jit. Read it "
+                "before, or use `with table.only_if(condition):` or `table.repeat(times, body)`."
+            )
+
+    def _in_turn(self, index: Numeric) -> Array:
+        self._check_trace()
+        index = jnp.asarray(index, jnp.int32)
         return index if self._latest is None else after(index, self._latest)
+
+    def _index(self, offset: Numeric) -> Array:
+        return self._in_turn(self.base + offset)
 
     def _load(self, offset: Numeric, width: int, then: Then = None) -> Array:
         found = gather(self.words, self._index(offset), width, then)

@@ -26,6 +26,7 @@ from jaxtd.runs.tile import Given, Shape
 
 CALL_SECONDS = 0.1  # the aim for one call of the kernel, between which a job can be stopped
 CALL_TICKS = 2**25  # times actions, in the first call
+GROWTH = 16  # from one call's work to the next's, at the most
 _unfusable: set[Any] = set()
 
 
@@ -67,8 +68,10 @@ class _Learner:
         self.fused = (
             self.platform == "cpu" and not watcher.events and self.structure not in _unfusable
         )
+        # A user's method may do any amount of work in a tick.
+        ticks = CALL_TICKS if job.agent.method.built_in else CALL_TICKS // GROWTH**2
         self.fuel = max(
-            CALL_TICKS // (BLOCK * (job.shape.lanes + 4) * len(model.actions)), job.shape.burst
+            ticks // (BLOCK * (job.shape.lanes + 4) * len(model.actions)), job.shape.burst
         )
         self.deadline = time.monotonic() + job.seconds
         threads = 1 if self.platform == "cpu" else thread.cores()  # on a CPU each core has a tile
@@ -178,7 +181,8 @@ class _Learner:
             if not (waiting & (self.done >= until)).any() and self._out_of_time():
                 return False
             if took < CALL_SECONDS / 2:
-                self.fuel = min(2 * self.fuel, 2**22)
+                growth = int(CALL_SECONDS / max(took, CALL_SECONDS / GROWTH))
+                self.fuel = min(growth * self.fuel, 2**22)
             elif took > 3 * CALL_SECONDS:
                 self.fuel = max(self.fuel // 2, self.job.shape.burst)
 

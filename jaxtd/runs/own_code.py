@@ -11,11 +11,11 @@ from chex import Numeric
 from jax import Array
 
 from jaxtd import checks, core
-from jaxtd.core.access import Then
-from jaxtd.core.layout import lay_out
+from jaxtd.core.layout import arrange
 from jaxtd.core.pytree import static
-from jaxtd.core.schedules import Constant, Schedule
+from jaxtd.core.schedules import Schedule
 from jaxtd.recording import Recording
+from jaxtd.runs.listening import Listening
 
 RATES = ("alpha", "epsilon", "temperature")
 
@@ -48,19 +48,6 @@ def record(schedule: Schedule, dtype: str) -> Recorded:
     return Recorded(recording.numbers, recording)
 
 
-class _Listening(core.Table):
-    """Notes each access and makes none, which is several times faster to trace."""
-
-    heard: list[Any]
-
-    def _load(self, offset: Numeric, width: int, then: Then = None) -> Array:
-        self.heard.append(offset)
-        return jnp.zeros(width, self.words.dtype)
-
-    def _store(self, offset: Numeric, words: Array, add: bool = False) -> None:
-        self.heard.append((offset, words))
-
-
 def defines(method: core.Method, hook: str) -> bool:
     """Whether a method has a hook of its own in place of the base class's."""
     return getattr(type(method), hook) is not getattr(core.Method, hook)
@@ -71,13 +58,10 @@ def _hooks(method: core.Method, initial: Array, step: core.Step) -> list[Any]:
     columns = method.columns(initial)
     found: list[Any] = [columns, defines(method, "target") and method.target(step)]
     if defines(method, "update") or defines(method, "read"):
-        counts = jnp.zeros(initial.shape, int)
-        words, layout = lay_out(counts, initial, columns, 0)
-        table = _Listening(words, 0, layout, Constant(1.0))
-        table.heard = []
+        table = Listening(arrange(jnp.zeros(initial.shape, int), initial, columns)[1])
         if defines(method, "update"):
             method.update(table, step)
-        found += [method.read(table, step.state), table.heard]
+        found += [method.read(table, step.state), table.words]
     return found
 
 

@@ -1,15 +1,14 @@
 """Changes to the jaxpr of a user's schedule, which make it run as a built-in one does."""
 
-from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
 from jaxtd.core.access import rounded
 from jaxtd.core.exponential import exponential
+from jaxtd.core.retracing import calling
 
 # These bear a change in the last digits of their floats, unlike `floor`, `<` or a root near 0.
 ARITHMETIC = {
@@ -38,23 +37,15 @@ def lifted(jaxpr: Jaxpr) -> tuple[Jaxpr, tuple[float, ...]]:
     return jaxpr, tuple(numbers.values())
 
 
-@jax.jit
 def _product(a: Array, b: Array) -> Array:
     return rounded(a * b)
 
 
-@jax.jit
 def _power(base: Array, exponent: Array) -> Array:
     """A power is a scalar library call on the CPU, whereas exp and log are vectorised."""
     exponent = exponent.astype(base.dtype)
     size = rounded(exponential(exponent, jnp.where(exponent == 0, 0, jnp.log(jnp.abs(base)))))
     return jnp.where((base < 0) & (jnp.floor(exponent / 2) != exponent / 2), -size, size)
-
-
-def _calling(function: Callable[..., Array], equation: JaxprEqn) -> JaxprEqn:
-    """A call of a jitted function, in this equation's place."""
-    (call,) = jax.make_jaxpr(function)(*(x.aval for x in equation.invars)).eqns
-    return call.replace(invars=equation.invars, outvars=equation.outvars)
 
 
 def _is_arithmetic(equation: JaxprEqn) -> bool:
@@ -75,8 +66,8 @@ def tuned(jaxpr: Jaxpr) -> Jaxpr:
         if not (free and _is_arithmetic(equation)):
             exact.update(x for x in equation.invars if isinstance(x, Var))
         if equation.primitive is lax.mul_p and _is_float(equation.outvars[0]):
-            equation = _calling(_product, equation)
+            equation = calling(_product, equation)
         elif equation.primitive is lax.pow_p and free:
-            equation = _calling(_power, equation)
+            equation = calling(_power, equation)
         equations.append(equation)
     return jaxpr.replace(eqns=equations[::-1])

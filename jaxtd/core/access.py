@@ -110,8 +110,13 @@ def zero_after(*earlier: Array) -> Array:
 
 
 def rounded(product: Array, xp: ModuleType = jnp) -> Array:
-    """Round a product now, so that it is not fused into a later sum at some batch widths only."""
-    return xp.where(product == product, product, np.nan)
+    """Round a product now, so that it is not fused into a later sum at some batch widths only.
+
+    The least normal float moves by its last bit. LLVM would drop a test that changed nothing.
+    """
+    floats = jnp.finfo(xp.result_type(product))
+    least = float(floats.tiny)
+    return xp.where(product == least, least * (1 + float(floats.eps)), product)
 
 
 def unsplit(target: Numeric) -> Array:

@@ -1,6 +1,7 @@
 """A block of ticks: it keeps a run's counters, and stops the run when its quota is spent."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ from jax import Array, lax
 
 from jaxtd.core.access import by_device, fence
 from jaxtd.core.method import BLOCK
+from jaxtd.core.retracing import retraced
 from jaxtd.core.run import Agent, Event, Run, owes_updates, table_of, tick
 from jaxtd.core.task import Task
 
@@ -65,7 +67,8 @@ def block(
         # would cost an accelerator a launch.
         run = _with(run, unpack(counters) | by_device({"clock": before["clock"] + turn}, {}))
         left = Quota(*(~counters & SPENT << SHIFTS[name] for name in Quota._fields))
-        run, event = tick(task, agent, run, left.allows(owes_updates(agent, run)))
+        advance = partial(tick, task, agent, run, left.allows(owes_updates(agent, run)))
+        run, event = advance() if agent.method.built_in else retraced(advance)
         log, entry = note(run, log, event)
         run, counters = _with(run, absent), _count(counters, event)
         run, counters, log, entry = fence((run, counters, log, entry))

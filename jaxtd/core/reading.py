@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxtd.core.fit import check_reader, check_single
+from jaxtd.core.retracing import retraced
 from jaxtd.core.reuse import reused
 from jaxtd.core.run import Agent, Run, table_of
 
@@ -19,7 +20,10 @@ def values(agent: Agent, run: Run) -> Array:
 
 def _looked_up(agent: Agent, run: Run) -> Array:
     def row(state: Array) -> Array:
-        padded, _ = agent.method.look(table_of(agent, run), run.memory, state)
+        def look() -> Array:
+            return agent.method.look(table_of(agent, run), run.memory, state)[0]
+
+        padded = look() if agent.method.built_in else retraced(look)
         return padded[: run.layout["Q"].width]
 
     return jax.vmap(row)(jnp.arange(run.layout.states, dtype=jnp.int32))

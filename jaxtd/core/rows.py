@@ -84,16 +84,17 @@ def total(row: Array, term: Term = jnp.asarray) -> Array:
     return functools.reduce(jnp.add, term(row))
 
 
-def maximum(row: Array) -> Array:
-    """The largest of a state's values. XLA's own reduction is several times slower."""
-
-    def larger(a: Array, b: Array) -> Array:
-        return jnp.where(a > b, a, b)
-
+def extreme(row: Array, of: Callable[[Array, Array], Array]) -> Array:
+    """The entry that `of` prefers to all others. XLA's own reduction is several times slower."""
     if len(row) <= SHORT:
-        return functools.reduce(larger, row)
+        return functools.reduce(of, row)
     width = 4 if len(row) <= 16 else _width(row)
-    return once(maximum(once(functools.reduce(larger, _layers(row, width)))))
+    return once(extreme(once(functools.reduce(of, _layers(row, width))), of))
+
+
+def maximum(row: Array) -> Array:
+    """The largest of a state's values."""
+    return extreme(row, lambda a, b: jnp.where(a > b, a, b))
 
 
 def take(row: Array, action: Array) -> Array:

@@ -10,6 +10,7 @@ from jax import Array
 from jaxtd.core.access import by_bits, from_words, gather, once, pick, together
 from jaxtd.core.draws import Draw
 from jaxtd.core.pytree import Node, static
+from jaxtd.core.retracing import retraced
 
 
 class Outcome(NamedTuple):
@@ -127,7 +128,9 @@ class OutcomeFunction(Node):
     ) -> Outcome:
         """Draw an outcome of the action, or a start state where `restart` is set."""
         first = self.start.sample(state, action, actions, jnp.asarray(True), draw)
-        probability, next_state, reward, ends, noise = self.function(state, action)
+        probability, next_state, reward, ends, noise = retraced(
+            lambda: self.function(state, action)
+        )
         dtype = first.reward.dtype
         chosen = draw.among(probability.astype(dtype))
 

@@ -22,6 +22,16 @@ from jaxtd.models.outcomes import describe_pair, row_tolerance
 Labels = int | Iterable[Hashable]
 
 
+def _listed(labels: Iterable[Any]) -> list[Any]:
+    """A set is sorted: its own order, and so a seed's run, would differ between processes."""
+    if not isinstance(labels, set | frozenset):
+        return list(labels)
+    try:
+        return sorted(labels)
+    except TypeError:
+        return sorted(labels, key=repr)
+
+
 def as_labels(labels: Labels | None, name: str, count: int | None = None) -> pd.Index:
     """An index of unique labels; a count stands for 0, 1, ..."""
     labels = count if labels is None else labels
@@ -29,7 +39,7 @@ def as_labels(labels: Labels | None, name: str, count: int | None = None) -> pd.
         index = pd.Index(range(labels))
     elif isinstance(labels, Iterable) and not isinstance(labels, str):
         whole = isinstance(labels, pd.Index | range) and not isinstance(labels, pd.MultiIndex)
-        index = pd.Index(labels if whole else list(labels), tupleize_cols=False)
+        index = pd.Index(labels if whole else _listed(labels), tupleize_cols=False)
     else:
         raise TypeError(f"{name}s must be a count or a list of labels, not {labels!r}.")
     if count is not None and len(index) != count:

@@ -220,6 +220,13 @@ def resolve(model: MDP, given: Mapping[str, Any]) -> Setting:
         for name in ("n_step", "lambda_", "on_policy"):
             if name not in own and options[name] != DEFAULTS[name]:
                 raise Refused(f"{type(method).__name__} has no setting {name}.")
+        for name in sorted(own & given.keys() & DEFAULTS.keys() - set(FAMILY)):
+            mine = label(getattr(method, name))
+            if mine not in (label(getattr(type(method), name, None)), label(given[name])):
+                raise ValueError(
+                    f"{name}= would also replace {type(method).__name__}'s own {name}, {mine}. "
+                    "Give that setting another name."
+                )
         method = method.replace(**{name: given[name] for name in own if name in given})
 
     def rate(name: str) -> Any:

@@ -200,6 +200,11 @@ def test_a_function_may_use_any_labels():
         td.MDP.from_function(lambda s, a: [(1, "c", 0)], ["a", "b"], ["go"])
 
 
+def test_a_set_of_labels_has_the_same_order_in_every_process():
+    model = td.MDP.from_function(lambda s, a: [(1, s, 1)], set("gfedcba"), {"up", "down", None})
+    assert "".join(model.states) == "abcdefg" and model.actions.tolist()[:2] == ["down", "up"]
+
+
 @pytest.mark.parametrize("kind", [frozenset, bytes, tuple])
 def test_a_label_that_can_be_iterated_is_still_one_state(kind):
     empty, one, full = states = [kind(range(size)) for size in range(3)]

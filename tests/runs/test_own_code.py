@@ -14,7 +14,7 @@ import jaxtd as td
 from jaxtd import core
 from jaxtd.core.schedules import as_schedule
 from jaxtd.recording import Recording
-from jaxtd.runs import own_code
+from jaxtd.runs import own_code, settings
 from tests.helpers import assert_same, compilations, generated
 
 # Four episodes of one step, which pays 1, leave a value of 1 less the product of (1 - alpha).
@@ -66,6 +66,50 @@ def test_so_is_a_method():
 
     for bonus in (1, 2):
         assert learned(Bonus, alpha=1) == learned(Update, alpha=1) == 1 + bonus
+
+
+def test_methods_that_use_their_table_differently_are_told_apart():
+    def guarded(table, step, condition):
+        with table.only_if(condition):
+            table.set(step.state, 0, 1)
+
+    uses = [
+        lambda t, s: t.set(s.state, 0, 1),
+        lambda t, s: t.set(s.state, 0, 2),
+        lambda t, s: t.set(s.state, 1, 1),
+        lambda t, s: t.set(s.next_state, 0, 1),
+        lambda t, s: t.set(s.state, 0, 1, "N"),
+        lambda t, s: t.set(s.state, None, np.array([1, 2])),
+        lambda t, s: t.set(s.state, None, np.array([1, 3])),
+        lambda t, s: t.learn(s.state, 0, 1),
+        lambda t, s: t.learn(s.state, 0, t.get(s.state, 0)),
+        lambda t, s: t.learn(s.state, 0, t.get(s.state, 1)),
+        lambda t, s: t.count(s.state, 0),
+        lambda t, s: t.count(s.state, 1),
+        lambda t, s: guarded(t, s, s.ended),
+        lambda t, s: guarded(t, s, s.over),
+        lambda t, s: t.repeat(2, lambda i, _: t.set(i, 0, 1)),
+        lambda t, s: t.repeat(3, lambda i, _: t.set(i, 0, 1)),
+        lambda t, s: t.repeat(3, lambda i, _: t.set(i, 0, 2)),
+    ]
+
+    def code(use):
+        agent = core.Agent(type("Use", (core.Method,), {"update": staticmethod(use)})(), None)
+        return own_code.recorder(np.ones((3, 2), bool), "float32")(agent).code
+
+    assert len({code(use) for use in uses * 2}) == len(uses)
+
+
+class Soft(core.QLearning):
+    epsilon: float = 0.0
+
+
+def test_an_option_does_not_replace_a_setting_that_was_given_apart():
+    with pytest.raises(ValueError, match=r"epsilon= would also replace Soft's own epsilon, 0\.05"):
+        learned(Soft(epsilon=0.05), epsilon=0.3)
+    for method in Soft(), Soft(epsilon=0.3):
+        agent = settings.resolve(ONE_STEP, {"method": method, "epsilon": 0.3}).agent
+        assert agent.method.epsilon == agent.epsilon.value == 0.3
 
 
 class Scaled(core.Method):

@@ -13,6 +13,7 @@ import numpy as np
 from numba import cuda, float32, int64, uint64
 
 SCANNED = 4  # outcomes up to which a scan is faster than an alias table
+OMEGA = 10  # mellowmax's sharpness
 TABULATED = 4096  # values of a schedule; the last one holds from then on
 
 
@@ -78,10 +79,12 @@ class Variant(NamedTuple):
     masked: bool
     actions: int
     outcomes: int
+    planning: int = 0  # Dyna-Q's updates a step
 
 
 def _one_run(variant, inline):
-    method, n_step, on_policy, traces, decaying, by_steps, masked, actions, outcomes = variant
+    method, n_step, on_policy, traces, decaying, by_steps, masked, actions, outcomes = variant[:-1]
+    planning, mellow = variant.planning, method == "mellowmax"
     sarsa, expected = method == "sarsa", method == "expected_sarsa"
     delayed, wrap = n_step > 1 or not on_policy, (1 << (n_step - 1).bit_length()) - 1
 
@@ -147,7 +150,7 @@ def _one_run(variant, inline):
         if masked:
             for k in range(len(initial)):
                 values[k] = initial[k]
-        episode, record, left, total = 0, 0, span, float32(0)
+        episode, record, left, total, tried = 0, 0, span, float32(0), 0
         while record < len(sums):
             epsilon = epsilons[min(episode, len(epsilons) - 1)]
             threshold = int64(epsilon * float32(2**24))
@@ -190,6 +193,11 @@ def _one_run(variant, inline):
                             if not masked or values[uint64(row + k)] > float32(-3e38):
                                 mean += values[uint64(row + k)]
                         ahead += epsilon * (mean / float32(options) - top)
+                    if mellow:
+                        mean = float32(0)
+                        for k in range(actions):
+                            mean += math.exp(float32(OMEGA) * (values[uint64(row + k)] - top))
+                        ahead += math.log(mean * float32(1 / actions)) * float32(1 / OMEGA)
                     if not on_policy:
                         explored = epsilon * float32(at_least(values, row, top)) / float32(options)
                         ratio = float32(greedy) / (explored + float32(1) - epsilon)
@@ -230,6 +238,22 @@ def _one_run(variant, inline):
                 else:
                     error = paid + gamma * ahead - values[uint64(pair)]
                     values[uint64(pair)] += step_size(visits, pair, alphas) * error
+                if planning:
+                    # The pairs tried so far are listed after each pair's successor.
+                    pairs[uint64(len(initial) + tried)] = pair
+                    tried += visits[uint64(pair)] == 1
+                    pairs[uint64(pair)], amounts[uint64(pair)] = row, paid
+                    for _ in range(planning):
+                        counter = advance(counter)
+                        place = (counter >> uint64(32)) * uint64(tried) >> uint64(32)
+                        due = pairs[uint64(len(initial)) + place]
+                        after, error = (
+                            pairs[uint64(due)],
+                            amounts[uint64(due)] - values[uint64(due)],
+                        )
+                        if after >= 0:
+                            error += gamma * highest(values, after)
+                        values[uint64(due)] += step_size(visits, due, alphas) * error
                 pair = following
 
                 if by_steps:
@@ -321,7 +345,7 @@ def _tabulated(rate):
 
 def sweep(
     model, method, *, seeds, horizon, discount, alpha, epsilon,
-    n=None, steps=None, n_step=1, lambda_=0, on_policy=True, gpu=False,
+    n=None, steps=None, n_step=1, lambda_=0, on_policy=True, planning=0, gpu=False,
 ):  # fmt: skip
     """Take `jaxtd.sweep`'s options, with a list only for `alpha`. Return Q, Q_N, sums, lengths."""
     table, (states, actions) = prepare(model), model.available.shape
@@ -338,11 +362,13 @@ def sweep(
         masked=not model.available.all(),
         actions=actions,
         outcomes=len(table.edge) // (states * actions),
+        planning=planning,
     )
     runs, records = seeds * len(alphas), n or min(steps, 100)
     shapes = [((runs, size), x) for size in (states * actions, records) for x in ("f4", "i4")]
     numbers = np.float32(discount), np.float32(discount * lambda_), horizon, n or steps
     room = horizon + 1 if lambda_ else 2 ** math.ceil(math.log2(variant.n_step))
+    room = 2 * states * actions + 1 if planning else room
     return (_on_gpu if gpu else _on_cpu)(variant)(
         table, (alphas, _tabulated(epsilon)), numbers, shapes, room
     )

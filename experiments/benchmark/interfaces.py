@@ -7,14 +7,9 @@ import jax
 import numpy as np
 
 import jaxtd as td
-from experiments.benchmark import evaluation, ratios
+from experiments.benchmark import evaluation, own, ratios
 from experiments.benchmark.timing import rates, row, timed
 from jaxtd import core
-
-
-class Own(core.Method):
-    def target(self, step):
-        return step.reward + step.discount * step.best_value
 
 
 def mapped(model, driver, length, runs):
@@ -62,7 +57,7 @@ def measure(quick):
     row("Q-learning on the cliff", "ratio (jaxtd / Numba, million steps/s)", header=True)
     work = ratios.WORK | ({"seeds": 4} if quick else {})
     cases = {
-        "`sweep`, your own method": (lambda: ratios.ours(cliff, method=Own, **work), work),
+        "`sweep`, your own method": (lambda: ratios.ours(cliff, method=own.Plain, **work), work),
         "`run_episodes` under `vmap`, 64 keys": (
             mapped(cliff, core.run_episodes, 500, 64),
             work | {"seeds": 64},
@@ -78,5 +73,7 @@ def measure(quick):
             each()
         row(name, ratios.cell(rates(*works, quick=quick)))
 
+    print()
+    own.measure(quick)
     print()
     evaluation.measure(quick)

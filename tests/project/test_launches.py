@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from experiments.benchmark import launches
+from experiments.benchmark import launches, own
 from jaxtd import core
 
 pytestmark = pytest.mark.skipif(
@@ -40,8 +40,9 @@ def test_a_tick_that_reads_first_takes_few_launches(cliff, case):
         {"method": "sarsa", "n_step": 64, "on_policy": False},
         {"method": "sarsa", "lambda_": 0.9, "trace": "dutch"},
         {"method": Rereading},
+        {"method": own.DynaQ},
     ],
-    ids=["64-step", "dutch", "own"],
+    ids=["64-step", "dutch", "own", "planning"],
 )
 def test_a_read_after_a_write_copies_no_table(cliff, options):
     program = launches.sweep_loop(cliff, **options)

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import jaxtd as td
-from experiments.benchmark import baseline, ratios
+from experiments.benchmark import baseline, own, ratios
 from tests.helpers import generated
 
 
@@ -124,6 +124,8 @@ def test_no_n_step_or_lambda_makes_the_values_run_away(model):
         ({"method": "expected_sarsa"}, 9),
         ({"method": "sarsa", "n_step": 3, "on_policy": False}, 3),
         ({"method": "q_learning", "lambda_": 0.9}, 3),
+        ({"method": "q_learning", "planning": 3}, 3),
+        ({"method": "mellowmax"}, 3),
     ],
     ids=str,
 )
@@ -131,6 +133,9 @@ def test_the_benchmarks_baseline_learns_the_same(options, outcomes):
     model = generated(0, outcomes=outcomes)
     options = {"seeds": 4000, "n": 30, "horizon": 20, "discount": 0.9} | ratios.SCHEDULES | options
     Q, _, returns, _ = baseline.sweep(model, **options)
-    study = td.sweep(model, **options)
+    method = own.DynaQ if "planning" in options else options["method"]
+    study = td.sweep(
+        model, **options | {"method": own.Mellowmax if method == "mellowmax" else method}
+    )
     assert stats.ttest_ind(returns.mean(1), study.scores()).pvalue > 1e-3
     assert stats.ttest_ind(Q[:, 0], study.data.Q[:, 0, 0]).pvalue > 1e-3

@@ -20,6 +20,7 @@ from jaxtd.runs import kernel, store, thread, tile
 from jaxtd.runs.evaluations import Evaluations
 from jaxtd.runs.kernel import Round
 from jaxtd.runs.matrix import Form, pack
+from jaxtd.runs.own_code import defines
 from jaxtd.runs.plan import Budget
 from jaxtd.runs.store import Arrays
 from jaxtd.runs.tile import Given, Shape
@@ -68,8 +69,8 @@ class _Learner:
         self.fused = (
             self.platform == "cpu" and not watcher.events and self.structure not in _unfusable
         )
-        # A user's method may do any amount of work in a tick.
-        ticks = CALL_TICKS if job.agent.method.built_in else CALL_TICKS // GROWTH**2
+        may_loop = not job.agent.method.built_in and defines(job.agent.method, "update")
+        ticks = CALL_TICKS // GROWTH**2 if may_loop else CALL_TICKS
         self.fuel = max(
             ticks // (BLOCK * (job.shape.lanes + 4) * len(model.actions)), job.shape.burst
         )

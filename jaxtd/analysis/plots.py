@@ -1,6 +1,6 @@
 """Curves and heat maps. Lines differ in colour, dash and marker, so they also read in grey."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxtd import checks
 from jaxtd.analysis import intervals, selection
-from jaxtd.analysis.statistics import LOWER_IS_BETTER, Scores
+from jaxtd.analysis.statistics import LOWER_IS_BETTER, Scores, Winner, Winners
 
 # Okabe and Ito's palette for colour-blind readers, without its yellow.
 COLOURS = ("#0072B2", "#E69F00", "#000000", "#009E73", "#D55E00", "#56B4E9", "#CC79A7")
@@ -78,6 +78,33 @@ def _band(interval: str, level: float) -> str:
         else f"{100 * level:g}% interval"
     )
     return f" (band: {held})"
+
+
+def _held_out(data: xr.DataArray, winner: Winner, narrow: Mapping[str, Any]) -> list[Place]:
+    """A winner's place, on its held-out seeds, unless `narrow` leaves none of them."""
+    place, allowed = selection.one_setting(data, winner), selection.positions(data, narrow)
+    seeds = np.atleast_1d(allowed.pop("seed", range(data.sizes["seed"])))
+    if winner.seeds:
+        seeds = seeds[np.isin(data["seed"][seeds], winner.seeds)]
+    shown = len(seeds) and all(np.isin(place[dim], x) for dim, x in allowed.items())
+    return [place | {"seed": seeds}] if shown else []
+
+
+def places_of(data: xr.DataArray, settings: Any, narrow: Mapping[str, Any]) -> list[Place]:
+    """Where to draw curves: for all settings, one, a list of them, or the winners of `best`."""
+    if settings is None:
+        return list(selection.settings(data, narrow))
+    listed = settings.values() if isinstance(settings, Winners) else settings
+    several = isinstance(listed, Iterable) and not isinstance(listed, Mapping | str)
+    places = []
+    for one in listed if several else [listed]:
+        if isinstance(one, Winner):
+            places += _held_out(data, one, narrow)
+        else:
+            places.append(selection.one_setting(data, one, rest=narrow))
+    if not places:
+        raise ValueError("These settings and labels leave no run to draw.")
+    return places
 
 
 def learning_curves(

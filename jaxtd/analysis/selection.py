@@ -33,6 +33,8 @@ def positions(data: xr.DataArray, selection: Mapping[str, Any]) -> dict[Hashable
         if dim not in dims:
             raise ValueError(f"{name} was not swept. The dimensions are {', '.join(dims)}.")
         several = isinstance(value, list | range) or getattr(value, "ndim", 0) == 1
+        if several and not len(value):
+            raise ValueError(f"{name} is an empty list.")
         found[dim] = (
             [_position(data, dim, x) for x in value] if several else _position(data, dim, value)
         )
@@ -40,16 +42,20 @@ def positions(data: xr.DataArray, selection: Mapping[str, Any]) -> dict[Hashable
 
 
 def one_setting(
-    data: xr.DataArray, selection: Any, dims: list[str] | None = None
+    data: xr.DataArray, selection: Any, dims: list[str] | None = None, rest: Mapping[str, Any] = {}
 ) -> dict[Hashable, Any]:
-    """The position along every swept dimension of a setting given as a dict or a bare label."""
-    dims = swept(data) if dims is None else dims
+    """The position along every swept dimension of a setting given as a dict or a bare label.
+
+    `rest` gives the labels that the setting leaves out.
+    """
+    dims, given = swept(data) if dims is None else dims, positions(data, rest)
     if not isinstance(selection, Mapping):
         varied = [dim for dim in dims if data.sizes[dim] > 1] or dims
+        varied = [dim for dim in varied if not isinstance(given.get(dim), int)] or varied
         if len(varied) != 1:
             raise ValueError(f"Name the setting {selection!r} as a dict with {', '.join(dims)}.")
         selection = {varied[0]: selection}
-    found = {dim: 0 for dim in dims if data.sizes[dim] == 1} | positions(data, selection)
+    found = {dim: 0 for dim in dims if data.sizes[dim] == 1} | given | positions(data, selection)
     if unclear := [dim for dim in dims if not isinstance(found.get(dim), int)]:
         choices = "; ".join(f"{dim}= ({some(data[dim].values.tolist())})" for dim in unclear)
         raise ValueError(f"Choose one value of {choices}.")

@@ -33,6 +33,9 @@ class Scores(NamedTuple):
         )
 
     def at(self, place: Any) -> "Scores":
+        """The runs at these positions. A lone seed stays a dimension."""
+        if isinstance(place.get("seed"), int):
+            place = place | {"seed": [place["seed"]]}
         return Scores(self.values.isel(place), self.counted.isel(place), self.metric)
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import os
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import xarray as xr
 
 from jaxtd import checks
 from jaxtd.analysis import selection, statistics
-from jaxtd.analysis.statistics import Comparison, Scores, Winner, Winners
+from jaxtd.analysis.statistics import Comparison, Scores, Winner
 from jaxtd.results import dataset, files
 from jaxtd.results.runs import Runs
 from jaxtd.results.solution import Solution
@@ -160,23 +159,7 @@ class Sweep(Summarised):
         from jaxtd.analysis import plots
 
         curves, counted = self._curve(variable), self._counted[0]
-        if settings is None:
-            places = list(selection.settings(counted, narrow))
-        else:
-            listed = settings.values() if isinstance(settings, Winners) else settings
-            places = []
-            for one in [listed] if isinstance(listed, Mapping | str) else listed:
-                held_out = (
-                    np.isin(counted["seed"], one.seeds)
-                    if isinstance(one, Winner) and one.seeds
-                    else None
-                )
-                places.append(
-                    selection.one_setting(
-                        counted, {**narrow, **one} if isinstance(one, Mapping) else one
-                    )
-                )
-                places[-1] |= {} if held_out is None else {"seed": np.flatnonzero(held_out)}
+        places = plots.places_of(counted, settings, narrow)
         return plots.learning_curves(curves, counted, places, smooth, interval, level, ax)
 
     def plot_sensitivity(

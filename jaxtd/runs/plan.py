@@ -37,6 +37,7 @@ RESERVED = {
     "Q_init",
 }
 SYNONYMS = {"gamma": "discount", "episodes": "n", "learning_rate": "alpha"}
+SYNONYMS |= {dimension: name for name, dimension in DIMENSIONS.items()}
 MOST_SETTINGS = 10**6
 
 

@@ -93,3 +93,37 @@ def test_gw_plot_puts_walls_and_goals_of_a_large_maze_in_their_cells(tmp_path):
     assert (ax.patches[0].get_path().contains_points(centres) == (cells == "#").ravel()).all()
     goals = centres[cells.ravel() == "G"]
     assert sorted(ax.collections[0].get_offsets().tolist()) == sorted(goals.tolist())
+
+
+def drawn(ax):
+    return [x.get_ydata() for x in ax.lines]
+
+
+def test_a_seed_narrows_every_plot(study):
+    scores = study.scores().sel(seed=5)
+    np.testing.assert_allclose(drawn(study.plot_sensitivity(seed=5)), scores)
+    image = study.plot_heatmap("alpha", "algorithm", seed=5).images[0]
+    np.testing.assert_allclose(image.get_array(), scores)
+
+
+@pytest.mark.parametrize("settings", [0.3, [0.5, 0.1], np.array([0.1, 0.3])], ids=str)
+def test_a_bare_label_is_of_the_dimension_that_narrowing_leaves(study, settings):
+    ax = study.plot_learning_curves(settings, variable="regret", algorithm="q")
+    expected = study.data.regret.sel(algorithm="q", alpha=np.atleast_1d(settings))
+    np.testing.assert_allclose(drawn(ax), expected.mean("seed"))
+
+
+def test_labels_narrow_the_winners_too(study):
+    winners = study.best(by="algorithm")
+    ax = study.plot_learning_curves(winners, variable="regret", algorithm="q", seed=[0, 5, 6])
+    expected = study.data.regret.sel(**winners["q"], seed=[5, 6]).mean("seed")
+    np.testing.assert_allclose(drawn(ax), [expected])
+
+
+def test_a_plot_of_nothing_is_refused(study):
+    for settings, narrow in ([], {}), (study.best(), {"seed": 0}):
+        with pytest.raises(ValueError, match="no run to draw"):
+            study.plot_learning_curves(settings, **narrow)
+    for plot in study.plot_learning_curves, study.plot_sensitivity, study.plot_heatmap:
+        with pytest.raises(ValueError, match="alpha is an empty list"):
+            plot(alpha=[])

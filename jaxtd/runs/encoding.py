@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from collections import Counter
 from typing import Any
 
 import jax
@@ -123,10 +124,18 @@ def encode_model(model: MDP) -> tuple[dict[str, Any], Arrays]:
     return described | {"states": _labels(model.states), "actions": _labels(model.actions)}, arrays
 
 
+def _distinct(labels: Any) -> Any:
+    """Number the labels that were saved as the same text."""
+    if isinstance(labels, range):
+        return labels
+    counts = Counter(labels)
+    return [f"{x} #{i}" if counts[x] > 1 else x for i, x in enumerate(labels)]
+
+
 def decode_model(saved: dict[str, Any], arrays: Arrays) -> MDP:
     """Undo `encode_model`, through the usual validation."""
     outcomes = Outcomes(*(arrays.get(name) for name in Outcomes._fields))  # type: ignore[arg-type]
-    labels = as_labels(saved["states"], "state"), as_labels(saved["actions"], "action")
+    labels = (as_labels(_distinct(saved[f"{name}s"]), name) for name in ("state", "action"))
     source = Source(*labels, Listed(outcomes.pair, *outcomes[1:]), arrays["terminal"])
     grid = None
     if "marks" in saved:

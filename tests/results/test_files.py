@@ -146,3 +146,14 @@ def test_format_1_opens_and_continues(maze):
     np.testing.assert_array_equal(continued.data.Q_N, longer.data.Q_N)
     np.testing.assert_allclose(continued.data.Q, longer.data.Q, atol=1e-6)
     assert td.load(FORMATS / "1-exact.nc").policy.V["s(3,1)"] == pytest.approx(0.70530822)
+
+
+def test_labels_that_are_saved_as_the_same_text_are_numbered(path):
+    class Room:
+        def __str__(self):
+            return "room"
+
+    states = [Room(), "hall", Room()]
+    model = td.MDP.from_function(lambda s, a: [(1, s, states.index(s))], states, 1, discount=0.5)
+    td.solve_MDP(model).save(path)
+    assert td.load(path).policy.V.to_dict() == {"room #0": 0, "hall": 2, "room #2": 4}

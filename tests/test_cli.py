@@ -85,6 +85,13 @@ def test_an_exact_solution_has_no_curves(run):
     assert status == 1 and "this is an exact solution" in err
 
 
+def test_a_plot_that_does_not_suit_the_sweep_loses_nothing(run, maze, tmp_path):
+    status, _, err = run("sweep maze -n 5 --alpha 0.1,0.2 --figure a.png --plot heatmap")
+    (saved,) = tmp_path.glob("unplotted-*.nc")
+    assert status == 1 and saved.name in err and "needs 2 swept" in err
+    assert_same(td.load(saved), td.sweep(maze, n=5, alpha=[0.1, 0.2]))
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

@@ -84,6 +84,15 @@ def _report(result: td.Solution | td.Sweep, outputs: Outputs) -> None:
         click.echo(f"{result}\n\n{text}")
 
 
+def _rescue(result: td.Solution | td.Sweep, saved: Path | None, prefix: str) -> None:
+    """Say where a result is, after saving it to a new file if it is not yet `saved`."""
+    if saved is None:
+        with tempfile.NamedTemporaryFile(prefix=prefix, suffix=".nc", dir=".", delete=False) as new:
+            saved = Path(new.name)
+        result.save(saved)
+    click.echo(f"What was learned is in {saved}.", err=True)
+
+
 def show(file: Path, outputs: Outputs) -> int:
     """Report on a saved result."""
     outputs.check(file)
@@ -121,16 +130,15 @@ def learn(given: dict[str, Any], single: bool) -> int:
         del options["continue_"]
         result = td.solve_MDP(model, **options)
 
-    path = outputs.out
-    if not result.complete and path is None:
-        with tempfile.NamedTemporaryFile(
-            prefix="interrupted-", suffix=".nc", dir=".", delete=False
-        ) as file:
-            path = Path(file.name)
-    if path is not None:
-        result.save(path)
+    if outputs.out:
+        result.save(outputs.out)
     if not result.complete:
-        click.echo(f"What was learned is in {path}.", err=True)
+        _rescue(result, outputs.out, "interrupted-")
         return INTERRUPTED
-    _report(result, outputs)
+    try:
+        _report(result, outputs)
+    except ValueError:  # such as a plot that does not suit this result
+        if isinstance(result.source, Runs):
+            _rescue(result, outputs.out, "unplotted-")
+        raise
     return 0

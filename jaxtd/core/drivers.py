@@ -23,6 +23,7 @@ from jaxtd.core.access import (
 )
 from jaxtd.core.block import Quota, block
 from jaxtd.core.fit import check_continuation, check_memory, check_setup, fitted
+from jaxtd.core.method import Method
 from jaxtd.core.records import Book, Tally, recorded_block
 from jaxtd.core.reuse import reused
 from jaxtd.core.run import Agent, Event, Run, assemble, beginning, owes_updates, random_values
@@ -53,10 +54,15 @@ class Steps(NamedTuple):
 def init(task: Task, agent: Agent, key: Array, Q: Any = 0) -> Run:
     """Start a run from a number, a (states, actions) array, or a `(low, high)` range."""
     check_setup(task, agent)
+    Q = Q if isinstance(Q, tuple) else jnp.asarray(Q, task.dtype)
+    return reused(_begin, task, agent.method, key, Q, window=agent.method.window(task.longest))
+
+
+def _begin(task: Task, method: Method, key: Array, Q: Any, window: int) -> Run:
     stream = bits.stream_of(key)
     values = random_values(task, stream, *Q) if isinstance(Q, tuple) else Q
     position = beginning(stream, jax.dtypes.canonicalize_dtype(int))
-    return assemble(task, agent.method, agent.method.window(task.longest), position, values, 0)
+    return assemble(task, method, window, position, values, 0)
 
 
 def _drive(

@@ -5,7 +5,7 @@ import difflib
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from jaxtd.runs.settings import (
     checked,
     label,
     own_settings,
+    replaced_settings,
     resolve,
 )
 
@@ -109,12 +110,15 @@ class Plan:
             options.pop("temperature", None)
         return options
 
+    def combinations(self) -> Iterator[dict[str, Any]]:
+        """Every setting's options, in order."""
+        return map(self.options, itertools.product(*map(range, self.shape[:-1])))
+
     @functools.cached_property
     def settings(self) -> list[Setting]:
-        """Every combination, in order."""
-        places = itertools.product(*map(range, self.shape[:-1]))
+        """What each combination stands for."""
         try:
-            return [resolve(self.model, self.options(place)) for place in places]
+            return [resolve(self.model, options) for options in self.combinations()]
         except Refused as error:
             advice = " To compare such settings, list them in configs={'label': {options}, ...}."
             raise ValueError(str(error) + (advice if self.axes else "")) from None
@@ -306,10 +310,22 @@ def validate(plan: Plan) -> None:
         )
 
 
+def _check_compared_methods(plan: Plan) -> None:
+    """Refuse an option that would make a method differ from what its label or config says."""
+    for options in plan.combinations():
+        method = options.get("method")
+        if method is not plan.fixed.get("method") and (names := replaced_settings(method, options)):
+            raise ValueError(
+                f"{names[0]}= would replace the {names[0]} of {label(method)}. Give only one."
+            )
+
+
 def fresh(model: MDP, options: Mapping[str, Any], configs: Any, seeds: Any, **budget: Any) -> Plan:
     """The plan of a new sweep."""
     fixed, axes = parse_options(model, options, configs)
-    return Plan(model, fixed, axes, parse_seeds(1 if seeds is None else seeds), _budget(**budget))
+    plan = Plan(model, fixed, axes, parse_seeds(1 if seeds is None else seeds), _budget(**budget))
+    _check_compared_methods(plan)
+    return plan
 
 
 def continued(

@@ -189,6 +189,16 @@ def own_settings(method: Any) -> set[str]:
     )  # type: ignore[arg-type]
 
 
+def replaced_settings(method: Any, given: Mapping[str, Any]) -> list[str]:
+    """The settings that a method was given a value for, and that options would change."""
+    return [
+        name
+        for name in sorted(own_settings(method) & given.keys())
+        if label(getattr(method, name))
+        not in (label(getattr(type(method), name, None)), label(given[name]))
+    ]
+
+
 def _built_in(name: str, n_step: float, lambda_: float, on_policy: bool, trace: str) -> core.Method:
     kind = METHODS[name]
     if n_step > 1 and lambda_ > 0:
@@ -220,12 +230,11 @@ def resolve(model: MDP, given: Mapping[str, Any]) -> Setting:
         for name in ("n_step", "lambda_", "on_policy"):
             if name not in own and options[name] != DEFAULTS[name]:
                 raise Refused(f"{type(method).__name__} has no setting {name}.")
-        for name in sorted(own & given.keys() & DEFAULTS.keys() - set(FAMILY)):
-            mine = label(getattr(method, name))
-            if mine not in (label(getattr(type(method), name, None)), label(given[name])):
+        for name in replaced_settings(method, given):
+            if name in DEFAULTS and name not in FAMILY:
                 raise ValueError(
-                    f"{name}= would also replace {type(method).__name__}'s own {name}, {mine}. "
-                    "Give that setting another name."
+                    f"{name}= would also replace {type(method).__name__}'s own {name}, "
+                    f"{label(getattr(method, name))}. Give that setting another name."
                 )
         method = method.replace(**{name: given[name] for name in own if name in given})
 

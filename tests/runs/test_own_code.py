@@ -14,7 +14,7 @@ import jaxtd as td
 from jaxtd import core
 from jaxtd.core.schedules import as_schedule
 from jaxtd.recording import Recording
-from jaxtd.runs import own_code, settings
+from jaxtd.runs import own_code, plan, settings
 from tests.helpers import assert_same, compilations, generated
 
 # Four episodes of one step, which pays 1, leave a value of 1 less the product of (1 - alpha).
@@ -110,6 +110,25 @@ def test_an_option_does_not_replace_a_setting_that_was_given_apart():
     for method in Soft(), Soft(epsilon=0.3):
         agent = settings.resolve(ONE_STEP, {"method": method, "epsilon": 0.3}).agent
         assert agent.method.epsilon == agent.epsilon.value == 0.3
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": [Soft(0.2), "q"], "epsilon": 0.5},
+        {"method": [core.SarsaLambda(0.2), core.SarsaLambda(0.4)], "lambda_": [0.2, 0.9]},
+        {"configs": {"short": {"method": core.NStepSarsa(2)}, "long": {}}, "n_step": 8},
+    ],
+)
+def test_an_option_does_not_make_a_methods_label_untrue(options):
+    with pytest.raises(ValueError, match=r"would replace the \w+ of"):
+        td.sweep(ONE_STEP, n=1, **options)
+
+
+def test_an_option_sets_a_lone_methods_setting_and_any_left_at_its_default():
+    for method in Scaled(scale=2), [Scaled, Scaled(count=2)]:
+        study = plan.fresh(ONE_STEP, {"method": method, "scale": [3, 4]}, None, 1, n=1)
+        assert [x.agent.method.scale for x in study.settings[-2:]] == [3, 4]
 
 
 class Scaled(core.Method):

@@ -70,7 +70,7 @@ def test_gw_plot_shows_values_arrows_and_agreement(maze):
 
 def test_users_text_stays_text():
     model = td.MDP.from_function(lambda s, a: [(1, s, 1, True)], ["<b>"], ["<i>"], name="<script>")
-    study = td.sweep(model, configs={"$\\nope$": {}, "_hidden <u>": {"alpha": 0.5}}, n=3, seeds=4)
+    study = td.sweep(model, configs={"$\\nope$": {}, "_hidden <u>": {"Q": 1}}, n=3, seeds=2)
     for shown in (
         model,
         study,

@@ -38,7 +38,7 @@ def test_a_sweep_comes_back_whole_and_opens_in_plain_xarray(maze, path):
     study = td.sweep(
         maze,
         configs=configs,
-        alpha=[0.1, td.schedule_log(0.5)],
+        alpha=[0.1, td.schedule_exp(0.5, 0.1)],
         seeds=[9, 4],
         n=6,
         horizon=8,

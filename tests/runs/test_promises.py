@@ -179,10 +179,11 @@ def test_an_accelerators_one_write_both_learns_and_counts(monkeypatch, method):
 @pytest.mark.parametrize("horizon", [1, 3, 40])
 def test_an_accelerators_records_are_the_sums_of_its_steps(monkeypatch, horizon):
     monkeypatch.setattr("jaxtd.core.access._for_cpu", lambda: False)
-    task, agent = MODEL.task(horizon=horizon), core.Agent(core.Sarsa(), 0.2, 0.3)
+    # The horizon is a number of the task, so all cases share their programs.
+    task, agent = MODEL.task().replace(horizon=horizon), core.Agent(core.Sarsa(), 0.2, 0.3)
     keys = jax.random.split(jax.random.key(0), 5)
-    episodes = jax.jit(jax.vmap(lambda key: core.run_episodes(task, agent, key, 30)[1]))(keys)
-    steps = jax.jit(jax.vmap(lambda key: core.run_steps(task, agent, key, 1200)[1]))(keys)
+    episodes = jax.vmap(lambda key: core.run_episodes(task, agent, key, 30)[1])(keys)
+    steps = jax.vmap(lambda key: core.run_steps(task, agent, key, 1200)[1])(keys)
     for returns, lengths, rewards, over in zip(*episodes, steps.reward, steps.over, strict=True):
         parts = np.split(np.asarray(rewards), np.flatnonzero(over) + 1)[:30]
         assert lengths.tolist() == [len(x) for x in parts]
@@ -340,6 +341,7 @@ configs = {{name: x for name, x in FAMILIES.items() if name != "expected_sarsa"}
 td.sweep(td.models.garnet({states}, 4, 5), configs=configs, seeds={runs}, steps=100, workers=1)
 """
     dump = f"--xla_dump_to={tmp_path} --xla_dump_hlo_module_re=.*advance.*"
+    dump += " --xla_backend_optimization_level=0"  # LLVM comes after
     env = {"XLA_FLAGS": dump, "TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "thunk_emitter=3"}
     done = subprocess.run(
         [sys.executable, "-c", script], env=os.environ | env, capture_output=True, text=True

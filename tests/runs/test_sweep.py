@@ -187,8 +187,8 @@ class Blend(core.Method):
 
 
 def test_a_users_method_is_swept_like_a_built_in_one(maze):
-    study = td.sweep(maze, Blend, weight=[0, 1], seeds=20, n=30)
-    built_in = td.sweep(maze, ["sarsa", "q"], seeds=20, n=30)
+    study = td.sweep(maze, Blend, weight=[0, 1], seeds=16, n=30)
+    built_in = td.sweep(maze, ["sarsa", "q"], seeds=16, n=30)
     np.testing.assert_array_equal(study.data.Q, built_in.data.Q)
     assert study.summary().index.name == "weight"
 

@@ -8,7 +8,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
 from jaxtd.core.access import rounded
 from jaxtd.core.exponential import exponential
-from jaxtd.core.retracing import calling
+from jaxtd.core.retracing import calling, rounding
 
 # These bear a change in the last digits of their floats, unlike `floor`, `<` or a root near 0.
 ARITHMETIC = {
@@ -37,10 +37,6 @@ def lifted(jaxpr: Jaxpr) -> tuple[Jaxpr, tuple[float, ...]]:
     return jaxpr, tuple(numbers.values())
 
 
-def _product(a: Array, b: Array) -> Array:
-    return rounded(a * b)
-
-
 def _power(base: Array, exponent: Array) -> Array:
     """A power is a scalar library call on the CPU, whereas exp and log are vectorised."""
     exponent = exponent.astype(base.dtype)
@@ -66,7 +62,7 @@ def tuned(jaxpr: Jaxpr) -> Jaxpr:
         if not (free and _is_arithmetic(equation)):
             exact.update(x for x in equation.invars if isinstance(x, Var))
         if equation.primitive is lax.mul_p and _is_float(equation.outvars[0]):
-            equation = calling(_product, equation)
+            equation = rounding(equation)
         elif equation.primitive is lax.pow_p and free:
             equation = calling(_power, equation)
         equations.append(equation)

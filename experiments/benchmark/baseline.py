@@ -83,9 +83,10 @@ class Variant(NamedTuple):
 
 
 def _one_run(variant, inline):
-    method, n_step, on_policy, traces, decaying, by_steps, masked, actions, outcomes = variant[:-1]
-    planning, mellow = variant.planning, method == "mellowmax"
-    sarsa, expected = method == "sarsa", method == "expected_sarsa"
+    method, n_step, on_policy, traces, decaying, by_steps, masked, actions, outcomes, planning = (
+        variant
+    )
+    sarsa, expected, mellow = (method == x for x in ("sarsa", "expected_sarsa", "mellowmax"))
     delayed, wrap = n_step > 1 or not on_policy, (1 << (n_step - 1).bit_length()) - 1
 
     @inline

@@ -82,6 +82,7 @@ def measure(quick):
                 functools.partial(ratios.ours, model, method=method, **work),
                 functools.partial(ratios.theirs, model, **rule | work),
             )
-            first += [timed(functools.partial(each, n=1))[1] for each in works][:1]
+            ours, _ = (timed(functools.partial(each, n=1))[1] for each in works)  # both warm up
+            first.append(ours)
             cells.append(ratios.cell(rates(*works, quick=quick)))
         row(name, *cells, f"{max(first):.1f}")

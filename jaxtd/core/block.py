@@ -68,7 +68,7 @@ def block(
         run = _with(run, unpack(counters) | by_device({"clock": before["clock"] + turn}, {}))
         left = Quota(*(~counters & SPENT << SHIFTS[name] for name in Quota._fields))
         advance = partial(tick, task, agent, run, left.allows(owes_updates(agent, run)))
-        run, event = advance() if agent.method.built_in else retraced(advance)
+        run, event = retraced(advance, agent.method.built_in)
         log, entry = note(run, log, event)
         run, counters = _with(run, absent), _count(counters, event)
         run, counters, log, entry = fence((run, counters, log, entry))

@@ -23,8 +23,7 @@ def _looked_up(agent: Agent, run: Run) -> Array:
         def look() -> Array:
             return agent.method.look(table_of(agent, run), run.memory, state)[0]
 
-        padded = look() if agent.method.built_in else retraced(look)
-        return padded[: run.layout["Q"].width]
+        return retraced(look, agent.method.built_in)[: run.layout["Q"].width]
 
     return jax.vmap(row)(jnp.arange(run.layout.states, dtype=jnp.int32))
 

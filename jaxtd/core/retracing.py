@@ -6,7 +6,6 @@ Its rows are reduced across runs, and its products round alike at every batch wi
 import operator
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -50,8 +49,9 @@ def _doubtful(jaxpr: Any) -> set[Var]:
     return products
 
 
-def _rounded(equation: JaxprEqn, *operands: Array) -> Array:
-    return rounded(equation.primitive.bind(*operands, **equation.params))
+def rounding(equation: JaxprEqn) -> JaxprEqn:
+    """A product's equation, with its result `rounded`."""
+    return calling(lambda *x: rounded(equation.primitive.bind(*x, **equation.params)), equation)
 
 
 def _changed(jaxpr: Any) -> Any:
@@ -62,7 +62,7 @@ def _changed(jaxpr: Any) -> Any:
         if rule := reduction(equation):
             return calling(rule, equation)
         if not doubtful.isdisjoint(equation.outvars):
-            return calling(partial(_rounded, equation), equation)
+            return rounding(equation)
         inner = {name: x for name, x in equation.params.items() if name in INNER}
         new = jax.tree.map(_changed, inner)
         same = jax.tree.all(jax.tree.map(operator.is_, inner, new))
@@ -75,8 +75,10 @@ def _changed(jaxpr: Any) -> Any:
     return changed if bare is jaxpr else jaxpr.replace(jaxpr=changed)
 
 
-def retraced(function: Callable[[], T]) -> T:
-    """`function()`, so changed. It may close over traced values."""
+def retraced(function: Callable[[], T], built_in: bool = False) -> T:
+    """`function()`, so changed unless its code is `built_in`. It may close over traced values."""
+    if built_in:
+        return function()
     traced, result = jax.make_jaxpr(function, return_shape=True)()
     leaves = jax.core.eval_jaxpr(_changed(traced.jaxpr), traced.consts)
     return jax.tree.unflatten(jax.tree.structure(result), leaves)

@@ -91,7 +91,7 @@ class OutcomeCodes(Node):
     """
 
     codes: Array  # each pair's slots, then the start states; see `encode`
-    edges: Array  # (slots - 1,) cumulative probabilities
+    edges: Array  # (slots - 1,) the last 31-bit number in each slot
     rewards: Array  # a power of two of them
     starts: Array | None  # how many, all equally likely; None for one
     pairs: int = static()
@@ -105,8 +105,8 @@ class OutcomeCodes(Node):
         self, state: Array, action: Array, actions: int, restart: Array, draw: Draw
     ) -> Outcome:
         """Draw an outcome of the action, or a start state where `restart` is set."""
-        slots, fraction = len(self.edges) + 1, draw.fraction().astype(self.edges.dtype)
-        slot = sum((fraction >= edge).astype(jnp.int32) for edge in self.edges)
+        slots, point = len(self.edges) + 1, (draw.coarse >> 1).astype(jnp.int32)
+        slot = sum((point > edge).astype(jnp.int32) for edge in self.edges)
         first = self.pairs * slots + (0 if self.starts is None else draw.below(self.starts))
         at = jnp.where(restart, first, (state * actions + action) * slots + slot)
         code = pick(self.codes, at)

@@ -11,6 +11,7 @@ from jaxtd.models.outcomes import Outcomes
 from jaxtd.models.packing import CHUNK, in_slots
 
 MOST = 16  # slots, and rewards; each costs a comparison at every step
+RAREST = 2**-16  # a slot is drawn by 31 bits, which give this probability to five digits
 
 
 def _padded(values: np.ndarray, fill: float, least: int = 1) -> np.ndarray:
@@ -32,13 +33,13 @@ def _distinct(values: np.ndarray) -> np.ndarray | None:
 def coded(
     outcomes: Outcomes, start: np.ndarray, terminal: np.ndarray, dtype: DTypeLike
 ) -> OutcomeCodes | None:
-    """None unless the model has few rewards and edges, no noise, and equally likely starts."""
+    """None unless the model has few rewards and edges, no noise or rare outcome, and even starts."""
     pairs, longest = len(outcomes.offsets) - 1, np.diff(outcomes.offsets).max()
     starts = np.flatnonzero(start)
     fits = longest <= MOST and pairs < 2**31 // (2 * MOST)
     if not fits or outcomes.noise is not None or np.ptp(start[starts]) > 0:
         return None
-    if (rewards := _distinct(outcomes.reward)) is None:
+    if (rewards := _distinct(outcomes.reward)) is None or outcomes.probability.min() < RAREST:
         return None
     palette = _padded(rewards.astype(dtype), 0, least=4)
 
@@ -61,4 +62,5 @@ def coded(
     firsts = _padded(OutcomeCodes.encode(starts, 0, terminal[starts], len(palette)), 0)
     count = np.uint32(len(starts)) if len(starts) > 1 else None
     codes = np.concatenate([*slots, firsts], dtype=np.int32)
-    return OutcomeCodes(codes, floors[1:], palette, count, pairs)  # type: ignore[arg-type]
+    lasts = (np.rint(floors[1:].astype(float) * 2**31) - 1).astype(np.int32)
+    return OutcomeCodes(codes, lasts, palette, count, pairs)  # type: ignore[arg-type]

@@ -98,6 +98,15 @@ def test_outcomes_coded_in_a_word_are_those_of_the_model(chances, rewards, start
     assert (np.abs(counts - each * chance) <= 4 * np.sqrt(each * chance * (1 - chance))).all()
 
 
+@pytest.mark.parametrize("chance", [2**-16, 2e-5, 1e-4])
+def test_the_rarest_outcome_that_is_coded_has_its_chance_to_five_digits(chance):
+    table = td.MDP.from_outcomes([[[0, 0]]], [[[chance, 1 - chance]]], [[[1, 0]]]).task().outcomes
+    assert isinstance(table, OutcomeCodes)
+    words = np.r_[: 2**19, 2**32 - 1].astype(np.uint32)
+    paid = jax.jit(jax.vmap(lambda x: table.sample(0, 0, 1, False, Draw(x, x, x)).reward))(words)
+    assert paid.sum().item() / 2**32 == pytest.approx(chance, rel=2**-16) and not paid[-2:].any()
+
+
 @pytest.mark.parametrize("count", [2, 300, 10**6 + 3])
 def test_a_uniform_start_is_exact_to_64_bits(count):
     random = np.random.default_rng(count)

@@ -85,12 +85,12 @@ def test_outcomes_and_starts_have_their_probabilities(size, as_function):
         )
 
 
-@pytest.mark.parametrize("form", ["codes", "rows", "function"])
+@pytest.mark.parametrize("form", ["even start", "rare start", "function"])
 @pytest.mark.parametrize(("size", "rare"), [(2, 0), (2, 1), (3, 1), (7, 6)])
 def test_an_outcome_of_one_in_a_billion_is_neither_lost_nor_inflated(size, rare, form):
     chance = np.full(size, (1 - 1e-9) / (size - 1))
     chance[rare] = 1e-9
-    start = {"start": chance} if form == "rows" else {}  # which codes cannot hold
+    start = {"start": chance} if form == "rare start" else {}
     draw = sampler(lottery(chance, form == "function", **start), matrix=form != "function")
     # Count it exactly: over the lowest coarse words and a grid of fine ones, and nowhere else.
     coarse, fine = np.meshgrid(

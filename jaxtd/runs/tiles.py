@@ -107,7 +107,7 @@ def cpu_shape(runs: int, run_bytes: int) -> Shape:
         and 4 * capacity * run_bytes <= CACHE_BYTES
     ):
         capacity *= 4
-    return Shape(lanes, capacity, min(max(RECORD_SLOTS // capacity, 512), 2**14))
+    return Shape(lanes, capacity, min(max(RECORD_SLOTS // capacity, 512), 2**16))
 
 
 def accelerator_shape(runs: int, run_bytes: int) -> Shape:

@@ -165,6 +165,7 @@ def test_a_checkpointed_sweep_killed_at_20_random_moments(cliff, tmp_path):
 def test_a_long_single_run_resumes_where_it_crashed(maze, tmp_path, monkeypatch):
     options = {"n": 50_000, "n_step": 3}
     monkeypatch.setattr(checkpoint.Checkpoint, "seconds", lambda *_: 0)
+    monkeypatch.setattr(job, "CALL_TICKS", 2**20)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         after_call(patch, checkpoint.Checkpoint, "save", 3, lambda: 1 / 0)
         td.solve_MDP_TD(maze, checkpoint=tmp_path, **options)
@@ -268,8 +269,8 @@ def test_a_job_that_an_interrupt_leaves_behind_changes_nothing(moment, maze, mon
 
 def test_an_interrupted_command_saves_and_fails(interrupt, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert cli.run(["solve", "maze", "-n", "100000"]) == 130
+    assert cli.run(["solve", "maze", "-n", "400000"]) == 130
     (saved,) = tmp_path.glob("interrupted-*.nc")
-    assert 0 < len(td.load(saved).returns) < 100_000
+    assert 0 < len(td.load(saved).returns) < 400_000
     assert cli.run(["solve", str(saved), "--continue", "--out", str(saved)]) == 0
-    assert_same(td.load(saved), td.solve_MDP_TD(td.models.maze(), n=100_000))
+    assert_same(td.load(saved), td.solve_MDP_TD(td.models.maze(), n=400_000))

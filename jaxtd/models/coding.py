@@ -33,7 +33,7 @@ def _distinct(values: np.ndarray) -> np.ndarray | None:
 def coded(
     outcomes: Outcomes, start: np.ndarray, terminal: np.ndarray, dtype: DTypeLike
 ) -> OutcomeCodes | None:
-    """None unless the model has few rewards and edges, no noise or rare outcome, and even starts."""
+    """None unless rewards and edges are few, no outcome is noisy or rare, and starts are even."""
     pairs, longest = len(outcomes.offsets) - 1, np.diff(outcomes.offsets).max()
     starts = np.flatnonzero(start)
     fits = longest <= MOST and pairs < 2**31 // (2 * MOST)

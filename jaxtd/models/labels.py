@@ -1,5 +1,7 @@
 """Labels of states and actions, and the start distribution given in terms of them."""
 
+import contextlib
+import itertools
 import numbers
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
@@ -22,14 +24,22 @@ from jaxtd.models.outcomes import describe_pair, row_tolerance
 Labels = int | Iterable[Hashable]
 
 
+def _spelled(label: Any) -> str:
+    """A label's `repr`, with any set in it in one order."""
+    if isinstance(label, frozenset):
+        return f"{{{', '.join(sorted(map(_spelled, label)))}}}"
+    return f"({', '.join(map(_spelled, label))})" if isinstance(label, tuple) else repr(label)
+
+
 def _listed(labels: Iterable[Any]) -> list[Any]:
     """A set is sorted: its own order, and so a seed's run, would differ between processes."""
     if not isinstance(labels, set | frozenset):
         return list(labels)
-    try:
-        return sorted(labels)
-    except TypeError:
-        return sorted(labels, key=repr)
+    with contextlib.suppress(TypeError):
+        ordered = sorted(labels)
+        if all(a < b for a, b in itertools.pairwise(ordered)):  # as frozensets need not be
+            return ordered
+    return sorted(labels, key=_spelled)
 
 
 def as_labels(labels: Labels | None, name: str, count: int | None = None) -> pd.Index:

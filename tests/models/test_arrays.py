@@ -205,6 +205,13 @@ def test_a_set_of_labels_has_the_same_order_in_every_process():
     assert "".join(model.states) == "abcdefg" and model.actions.tolist()[:2] == ["down", "up"]
 
 
+@pytest.mark.parametrize("inside", [lambda x: x, lambda x: (0, x)], ids=["bare", "in tuples"])
+def test_so_has_a_set_of_sets(inside):
+    states = [inside(frozenset(x)) for x in ("abc", "ab", "ac", "a", "bc", "b", "c", "")]
+    model = td.MDP.from_function(lambda s, a: [(1, s, 1)], set(states), 1)
+    assert model.states.tolist() == states
+
+
 @pytest.mark.parametrize("kind", [frozenset, bytes, tuple])
 def test_a_label_that_can_be_iterated_is_still_one_state(kind):
     empty, one, full = states = [kind(range(size)) for size in range(3)]

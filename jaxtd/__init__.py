@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.15"
+__version__ = "0.1.16"
 
 if TYPE_CHECKING:
     from jaxtd import core, models

@@ -30,6 +30,8 @@ class Checkpoint:
         earlier: Arrays | None,
         division: tuple[int, str],
     ) -> None:
+        if not isinstance(folder, str | os.PathLike):
+            raise TypeError(f"checkpoint must be a folder's name, not {folder!r}.")
         self.folder = Path(folder).expanduser()
         self.division = division
         self._pairs = plan.model.available.size

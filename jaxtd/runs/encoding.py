@@ -135,8 +135,8 @@ def _distinct(labels: Any) -> Any:
 def decode_model(saved: dict[str, Any], arrays: Arrays) -> MDP:
     """Undo `encode_model`, through the usual validation."""
     outcomes = Outcomes(*(arrays.get(name) for name in Outcomes._fields))  # type: ignore[arg-type]
-    labels = (as_labels(_distinct(saved[f"{name}s"]), name) for name in ("state", "action"))
-    source = Source(*labels, Listed(outcomes.pair, *outcomes[1:]), arrays["terminal"])
+    states, actions = (as_labels(_distinct(saved[f"{x}s"]), x) for x in ("state", "action"))
+    source = Source(states, actions, Listed(outcomes.pair, *outcomes[1:]), arrays["terminal"])
     grid = None
     if "marks" in saved:
         grid = Grid(

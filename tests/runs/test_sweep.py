@@ -272,6 +272,8 @@ def test_verbose_prints_the_kernels_own_steps(maze, capsys):
         ({"gamma": 0.9}, "Did you mean discount"),
         ({"alpha": td.schedule_exp(0.2, [0.1, 0.2])}, "must be a number, not"),
         ({"aplha": 0.1}, "Did you mean alpha"),
+        ({"algorithm": "q"}, "Did you mean method"),
+        ({"checkpoint": True}, "checkpoint must be a folder's name"),
         ({"continue_": True}, "takes a learned"),
         ({"matrix": False}, "from_function"),
         ({"devices": [99]}, "devices must be at most"),

@@ -82,7 +82,8 @@ def _band(interval: str, level: float) -> str:
 
 def _held_out(data: xr.DataArray, winner: Winner, narrow: Mapping[str, Any]) -> list[Place]:
     """A winner's place, on its held-out seeds, unless `narrow` leaves none of them."""
-    place, allowed = selection.one_setting(data, winner), selection.positions(data, narrow)
+    place = selection.one_setting(data, winner, rest=narrow)
+    allowed = selection.positions(data, narrow)
     seeds = np.atleast_1d(allowed.pop("seed", range(data.sizes["seed"])))
     if winner.seeds:
         seeds = seeds[np.isin(data["seed"][seeds], winner.seeds)]

@@ -80,14 +80,13 @@ def _band(interval: str, level: float) -> str:
     return f" (band: {held})"
 
 
-def _held_out(data: xr.DataArray, winner: Winner, narrow: Mapping[str, Any]) -> list[Place]:
-    """A winner's place, on its held-out seeds, unless `narrow` leaves none of them."""
-    place = selection.one_setting(data, winner, rest=narrow)
-    allowed = selection.positions(data, narrow)
-    seeds = np.atleast_1d(allowed.pop("seed", range(data.sizes["seed"])))
+def _held_out(data: xr.DataArray, winner: Winner, allowed: Place) -> list[Place]:
+    """A winner's place, on its held-out seeds, unless none of its runs is `allowed`."""
+    place = selection.one_setting(data, winner, rest=allowed)
+    seeds = np.atleast_1d(allowed.get("seed", range(data.sizes["seed"])))
     if winner.seeds:
         seeds = seeds[np.isin(data["seed"][seeds], winner.seeds)]
-    shown = len(seeds) and all(np.isin(place[dim], x) for dim, x in allowed.items())
+    shown = len(seeds) and all(np.isin(place[dim], x).all() for dim, x in allowed.items())
     return [place | {"seed": seeds}] if shown else []
 
 
@@ -97,12 +96,12 @@ def places_of(data: xr.DataArray, settings: Any, narrow: Mapping[str, Any]) -> l
         return list(selection.settings(data, narrow))
     listed = settings.values() if isinstance(settings, Winners) else settings
     several = isinstance(listed, Iterable) and not isinstance(listed, Mapping | str)
-    places = []
+    places, allowed = [], selection.positions(data, narrow)
     for one in listed if several else [listed]:
         if isinstance(one, Winner):
-            places += _held_out(data, one, narrow)
+            places += _held_out(data, one, allowed)
         else:
-            places.append(selection.one_setting(data, one, rest=narrow))
+            places.append(selection.one_setting(data, one, rest=allowed))
     if not places:
         raise ValueError("These settings and labels leave no run to draw.")
     return places

@@ -42,20 +42,24 @@ def positions(data: xr.DataArray, selection: Mapping[str, Any]) -> dict[Hashable
 
 
 def one_setting(
-    data: xr.DataArray, selection: Any, dims: list[str] | None = None, rest: Mapping[str, Any] = {}
+    data: xr.DataArray,
+    selection: Any,
+    dims: list[str] | None = None,
+    rest: Mapping[Hashable, Any] = {},
 ) -> dict[Hashable, Any]:
     """The position along every swept dimension of a setting given as a dict or a bare label.
 
-    `rest` gives the labels that the setting leaves out.
+    `rest` gives the positions that the setting leaves out.
     """
-    dims, given = swept(data) if dims is None else dims, positions(data, rest)
+    dims = swept(data) if dims is None else dims
     if not isinstance(selection, Mapping):
         varied = [dim for dim in dims if data.sizes[dim] > 1] or dims
-        varied = [dim for dim in varied if not isinstance(given.get(dim), int)] or varied
+        varied = [dim for dim in varied if not isinstance(rest.get(dim), int)] or varied
         if len(varied) != 1:
             raise ValueError(f"Name the setting {selection!r} as a dict with {', '.join(dims)}.")
         selection = {varied[0]: selection}
-    found = {dim: 0 for dim in dims if data.sizes[dim] == 1} | given | positions(data, selection)
+    found = {dim: 0 for dim in dims if data.sizes[dim] == 1} | dict(rest)
+    found |= positions(data, selection)
     if unclear := [dim for dim in dims if not isinstance(found.get(dim), int)]:
         choices = "; ".join(f"{dim}= ({some(data[dim].values.tolist())})" for dim in unclear)
         raise ValueError(f"Choose one value of {choices}.")
